@@ -1,0 +1,91 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{Assignment, Stage};
+
+const EXAMPLES: &str = "Examples:
+  latentpde run ns2d-quick
+  latentpde run my.npy --set data.axes=\"n t x y\"
+  latentpde rollout runs/ns2d-quick --steps 30 --output prediction.npy";
+
+/// Trains latent neural PDE surrogates on simulation output
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Change a setting, such as --set propagator.train.minutes=20 (repeatable)
+    #[arg(long = "set", value_name = "KEY=VALUE", global = true)]
+    pub sets: Vec<Assignment>,
+    /// Print one JSON document instead of text
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Replace results instead of skipping them or stopping
+    #[arg(long, global = true)]
+    pub overwrite: bool,
+}
+
+#[derive(Args)]
+pub struct ConfigArgument {
+    /// A preset (ns2d-quick, ns2d-paper), a TOML file, or a .npy file of data
+    pub config: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Do the whole job: generate the data if needed, train both stages, and score them
+    Run(ConfigArgument),
+    /// Simulate the [generate] section into data.path
+    Generate(ConfigArgument),
+    /// Train the autoencoder
+    TrainAe(ConfigArgument),
+    /// Train the propagator, on the run's autoencoder
+    TrainProp(ConfigArgument),
+    /// Predict frames, in physical units, and write them to a file
+    Rollout {
+        /// The run folder
+        run: PathBuf,
+        /// How many frames to predict
+        #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000_000))]
+        steps: usize,
+        /// The .npy file to write
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+        /// The trajectories to start from [default: the test split]
+        #[arg(long, value_name = "SOURCE")]
+        input: Option<PathBuf>,
+        /// The frame to start from
+        #[arg(long, value_name = "K", default_value_t = 0)]
+        start: usize,
+        /// Use the FNO instead of the latent model
+        #[arg(long)]
+        fno: bool,
+    },
+    /// Train an FNO on the same data and budget, and compare it with the latent model
+    BenchFno(ConfigArgument),
+    /// Score every model of a run, and draw the pictures
+    Eval {
+        /// The run folder
+        run: PathBuf,
+        /// Score on all of this instead of the test split
+        #[arg(long, value_name = "SOURCE")]
+        data: Option<PathBuf>,
+    },
+    /// Time one optimiser step of each network, on random inputs
+    Bench {
+        #[command(flatten)]
+        config: ConfigArgument,
+        /// Time this one only
+        #[arg(long)]
+        network: Option<Stage>,
+        /// Instead of the config's batch sizes
+        #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=65_536))]
+        batch: Option<usize>,
+    },
+    /// Print the config with every default filled in
+    Config(ConfigArgument),
+}

@@ -1,0 +1,161 @@
+//! Parses the command line, starts the job and prints its result. Nothing else prints.
+
+mod arguments;
+mod tables;
+mod terminal;
+
+use std::io::{ErrorKind, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use serde_json::{Value, json};
+
+use self::arguments::{Arguments, Command, ConfigArgument};
+use self::terminal::{Terminal, say};
+use crate::config::{Config, Stage};
+use crate::device::{self, Chosen};
+use crate::experiment::{Experiment, Request, RolloutRequest, TrainedRun};
+use crate::progress::{Interrupted, Progress};
+use crate::run::{RunFolder, State};
+use crate::threads;
+
+const INTERRUPTED: u8 = 130;
+
+/// A result, for people and for programs.
+struct Output {
+    text: String,
+    json: Value,
+}
+
+pub fn main() -> ExitCode {
+    let (arguments, terminal) = (Arguments::parse(), Terminal::default());
+    // The GPU runtimes report a lost device or exhausted memory by panicking.
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map(|place| format!(" (at {place})")).unwrap_or_default();
+        say(&format!("error: internal failure{place}: {}", panic.payload_as_str().unwrap_or("unknown cause")));
+    }));
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        Terminal::catch_interrupts()?;
+        let output = dispatch(&arguments, &terminal)?;
+        terminal.clear();
+        let text = if arguments.json { serde_json::to_string_pretty(&output.json)? } else { output.text };
+        match writeln!(std::io::stdout(), "{}", text.trim_end()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+            _ => anyhow::Ok(()),
+        }
+    }));
+    terminal.clear();
+    match outcome {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            say(&format!("error: {error:#}"));
+            if error.is::<Interrupted>() { INTERRUPTED.into() } else { ExitCode::FAILURE }
+        }
+        Err(_) => ExitCode::FAILURE,
+    }
+}
+
+fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
+    let &Arguments { ref command, ref sets, overwrite, .. } = arguments;
+    let experiment = |ConfigArgument { config }: &ConfigArgument,
+                      job: &(dyn Fn(&Experiment, &Chosen) -> Result<Output> + Sync)| {
+        let request = Request::load(config, sets)?;
+        on_device(&request.config, |device| job(&request.resolve()?, device))
+    };
+    let scored = |experiment: &Experiment, device: &Chosen| {
+        let mut run = TrainedRun::open(&experiment.config.run, &[])?;
+        run.data_is_at(&experiment.config.data);
+        evaluate(&run, None, device, progress)
+    };
+    match command {
+        Command::Run(config) => experiment(config, &|experiment, device| {
+            experiment.run(overwrite, device, progress)?;
+            scored(experiment, device)
+        }),
+        Command::BenchFno(config) => experiment(config, &|experiment, device| {
+            experiment.train_fno(overwrite, device, progress)?;
+            scored(experiment, device)
+        }),
+        Command::TrainAe(config) => {
+            experiment(config, &|experiment, device| train(experiment, Stage::Autoencoder, overwrite, device, progress))
+        }
+        Command::TrainProp(config) => {
+            experiment(config, &|experiment, device| train(experiment, Stage::Propagator, overwrite, device, progress))
+        }
+        Command::Bench { config, network, batch } => {
+            experiment(config, &|experiment, device| bench(experiment, *network, *batch, device, progress))
+        }
+        Command::Generate(ConfigArgument { config }) => {
+            let request = Request::load(config, sets)?;
+            let shape = threads::with_pool(request.config.threads, || request.generate(overwrite, progress))?;
+            Ok(written(&request.config.data.path, &shape))
+        }
+        Command::Config(ConfigArgument { config }) => {
+            let experiment = Request::load(config, sets)?.resolve()?;
+            Stage::ALL.into_iter().try_for_each(|stage| experiment.network(stage).map(drop))?;
+            let table = toml::Table::try_from(&experiment.config)?;
+            Ok(Output { text: toml::to_string(&table)?, json: json!(table) })
+        }
+        Command::Eval { run, data } => {
+            let run = TrainedRun::open(run, sets)?;
+            on_device(&run.config, |device| evaluate(&run, data.as_deref(), device, progress))
+        }
+        &Command::Rollout { ref run, steps, ref output, ref input, start, fno } => {
+            let (run, request) = (
+                TrainedRun::open(run, sets)?,
+                RolloutRequest { input: input.as_deref(), start, steps, output, fno, overwrite },
+            );
+            on_device(&run.config, |device| Ok(written(output, &run.rollout(&request, &device.device, progress)?)))
+        }
+    }
+}
+
+fn on_device(config: &Config, job: impl FnOnce(&Chosen) -> Result<Output> + Send) -> Result<Output> {
+    threads::with_pool(config.threads, || job(&device::open(config.device)?))
+}
+
+fn written(path: &Path, shape: &[usize]) -> Output {
+    Output {
+        text: format!("{}: {shape:?}", path.display()),
+        json: json!({ "path": path.to_string_lossy(), "shape": shape }),
+    }
+}
+
+fn train(
+    experiment: &Experiment,
+    stage: Stage,
+    overwrite: bool,
+    device: &Chosen,
+    progress: &dyn Progress,
+) -> Result<Output> {
+    experiment.train_stage(stage, overwrite, device, progress)?;
+    let folder = RunFolder::new(&experiment.config.run);
+    let history = folder.load(stage, State::Finished)?.map(|saved| saved.record.history).unwrap_or_default();
+    let path = folder.path(stage, State::Finished).display().to_string();
+    let json = json!({ "weights": path, "steps": history.steps, "train_s": history.seconds, "validation_rel_l2": history.best_validation });
+    Ok(Output { text: path, json })
+}
+
+fn evaluate(run: &TrainedRun, source: Option<&Path>, device: &Chosen, progress: &dyn Progress) -> Result<Output> {
+    let (report, folder) = run.evaluate(source, &device.device, progress)?;
+    Ok(Output { text: tables::scores(&report, &folder), json: json!(report) })
+}
+
+fn bench(
+    experiment: &Experiment,
+    only: Option<Stage>,
+    batch: Option<usize>,
+    device: &Chosen,
+    progress: &dyn Progress,
+) -> Result<Output> {
+    progress.note(&format!("Device: {}.", device.name));
+    let stages = Stage::ALL.into_iter().filter(|&stage| only.is_none_or(|only| only == stage));
+    let timings = stages
+        .map(|stage| Ok((stage, experiment.bench(stage, batch, device, progress)?)))
+        .collect::<Result<Vec<_>>>()?;
+    let networks: Value = timings.iter().map(|(stage, timing)| (stage.key(), json!(timing))).collect();
+    Ok(Output { text: tables::timings(&timings), json: json!({ "device": device.name, "networks": networks }) })
+}

@@ -1,0 +1,69 @@
+//! Results as text.
+
+use std::path::Path;
+
+use indicatif::{DecimalBytes, HumanCount};
+
+use crate::config::Stage;
+use crate::experiment::Timing;
+use crate::report::{Cost, Entry, Report};
+
+/// The first column to the left and the others to the right.
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let line = |row: &[String; N]| {
+        let rest: String = (1..N).map(|column| format!("  {:>1$}", row[column], width(column))).collect();
+        format!("{:<1$}{rest}", row[0], width(0)).trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn error(value: f64) -> String {
+    match value {
+        _ if !value.is_finite() => "blew up".into(),
+        0.0 | 1e-3..1e4 => format!("{value:.4}"),
+        _ => format!("{value:.2e}"),
+    }
+}
+
+pub fn scores(report: &Report, folder: &Path) -> String {
+    let rows = report.models.iter().map(|Entry { name, scores, cost }| {
+        let [train, rollout, parameters] =
+            cost.map_or_else(Default::default, |Cost { train_s, rollout_s, parameters }| {
+                [format!("{train_s:.0}"), format!("{rollout_s:.2}"), HumanCount(parameters as u64).to_string()]
+            });
+        let last = scores.rel_l2_by_step[report.steps - 1];
+        [(*name).into(), error(scores.rel_l2), error(last), error(scores.vrmse), train, rollout, parameters]
+    });
+    let table = table(["model", "rel_l2", "at last step", "vrmse", "train_s", "rollout_s", "parameters"], rows);
+    let baseline = report.models.last().map_or(f64::INFINITY, |persistence| persistence.scores.rel_l2);
+    let losers = report
+        .models
+        .iter()
+        .filter(|entry| entry.cost.is_some() && (entry.scores.rel_l2.is_nan() || entry.scores.rel_l2 >= baseline));
+    let verdicts: String = losers
+        .map(|entry| format!("\nThe {} model is no better than persistence; give it more data or time.", entry.name))
+        .collect();
+    format!(
+        "{table}\n{verdicts}\nOver {} steps of {} trajectories. The pictures are in {}.",
+        report.steps,
+        report.trajectories,
+        folder.display()
+    )
+}
+
+pub fn timings(timings: &[(Stage, Timing)]) -> String {
+    let rows = timings.iter().map(|(stage, Timing { parameters, batch, unroll, step_s, peak_bytes })| {
+        let (parameters, peak) = (HumanCount(*parameters as u64), DecimalBytes(*peak_bytes));
+        [
+            stage.to_string(),
+            parameters.to_string(),
+            batch.to_string(),
+            unroll.to_string(),
+            format!("{step_s:.4}"),
+            peak.to_string(),
+        ]
+    });
+    table(["network", "parameters", "batch", "unroll", "step_s", "peak memory"], rows)
+}

@@ -1,0 +1,84 @@
+//! Progress on stderr: a bar on a terminal, and a line now and then in a log file.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
+
+use super::INTERRUPTED;
+use crate::progress::Progress;
+
+const TICKS: f64 = 1000.0;
+const LINE_INTERVAL: Duration = Duration::from_secs(15);
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+struct Job {
+    bar: ProgressBar,
+    started: Instant,
+    done_at_start: f64,
+    last_line: Instant,
+}
+
+#[derive(Default)]
+pub struct Terminal(Mutex<Option<Job>>);
+
+/// A closed stderr is no reason to stop training.
+pub fn say(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+impl Terminal {
+    /// The first SIGINT or SIGTERM asks the job to save and stop. The second stops at once.
+    pub fn catch_interrupts() -> Result<(), ctrlc::Error> {
+        ctrlc::set_handler(|| {
+            if STOP.swap(true, Ordering::Relaxed) {
+                std::process::exit(INTERRUPTED.into());
+            }
+        })
+    }
+
+    fn job(&self) -> MutexGuard<'_, Option<Job>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn clear(&self) {
+        if let Some(job) = self.job().take() {
+            job.bar.finish_and_clear();
+        }
+    }
+}
+
+impl Progress for Terminal {
+    fn begin(&self, job: &str, done: f64) {
+        self.clear();
+        let style = ProgressStyle::with_template("{prefix:11} {bar:20} {wide_msg}").expect("the template is valid");
+        let bar = ProgressBar::new(TICKS as u64).with_style(style).with_prefix(job.to_owned());
+        bar.set_position((done * TICKS) as u64);
+        *self.job() = Some(Job { bar, started: Instant::now(), done_at_start: done, last_line: Instant::now() });
+    }
+
+    fn advance(&self, done: f64, detail: &str) {
+        let Some(job) = &mut *self.job() else { return };
+        let left = job.started.elapsed().mul_f64(((1.0 - done) / (done - job.done_at_start).max(1e-9)).max(0.0));
+        let message = format!("{} left, {detail}", FormattedDuration(left));
+        if !job.bar.is_hidden() {
+            job.bar.set_position((done * TICKS) as u64);
+            job.bar.set_message(message);
+        } else if job.last_line.elapsed() >= LINE_INTERVAL {
+            job.last_line = Instant::now();
+            say(&format!("{} {:.0}%: {message}", job.bar.prefix(), 100.0 * done));
+        }
+    }
+
+    fn note(&self, text: &str) {
+        self.clear();
+        say(text);
+    }
+
+    fn stop_requested(&self) -> bool {
+        STOP.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,173 @@
+//! What the user wrote, in a file, a preset or `--set`, laid over the defaults.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
+
+use super::changes::leaves;
+use super::{Config, Generate};
+
+const PRESETS: [(&str, &str); 2] = [
+    ("ns2d-quick", include_str!("../../configs/ns2d-quick.toml")),
+    ("ns2d-paper", include_str!("../../configs/ns2d-paper.toml")),
+];
+
+/// One `KEY=VALUE`.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub key: String,
+    value: Value,
+}
+
+impl FromStr for Assignment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (key, text) = text.split_once('=').ok_or("write it as KEY=VALUE, such as seed=1")?;
+        Ok(Self { key: key.trim().to_owned(), value: parse_value(text.trim()) })
+    }
+}
+
+/// A TOML value, or else bare words, since the shell has usually eaten the quotes.
+fn parse_value(text: &str) -> Value {
+    match (toml::Value::from_str(text), text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'))) {
+        (Ok(toml::Value::Datetime(_)), _) | (Err(_), None) => text.into(),
+        (Ok(value), _) => serde_json::to_value(value).unwrap_or_default(),
+        (Err(_), Some(items)) => items.split(',').map(|item| parse_value(item.trim())).collect(),
+    }
+}
+
+/// Assignments in order of rising priority.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    /// What the default run folder and data file are called.
+    pub name: String,
+    assignments: Vec<Assignment>,
+}
+
+impl Overrides {
+    /// Reads `CONFIG`: a preset's name, a TOML file, or a data source.
+    pub fn load(config: &Path, sets: &[Assignment]) -> Result<Self> {
+        let name = config.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let mut overrides = Self { name, assignments: Vec::new() };
+        if let Some((_, text)) = PRESETS.iter().find(|(name, _)| config == Path::new(name)) {
+            overrides.add_toml(text)?;
+        } else if config.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+            let text = std::fs::read_to_string(config)
+                .with_context(|| format!("cannot read {} as UTF-8 text", config.display()))?;
+            overrides.add_toml(&text).with_context(|| format!("in {}", config.display()))?;
+        } else if config.exists() || config.extension().is_some() {
+            let value = config.to_str().context("the data's path must be valid Unicode")?.into();
+            overrides.add(vec![Assignment { key: "data.path".into(), value }])?;
+        } else {
+            bail!(
+                "{} is neither a file nor a preset; the presets are {}",
+                config.display(),
+                PRESETS.map(|(name, _)| name).join(" and ")
+            );
+        }
+        overrides.add(sets.to_vec())?;
+        Ok(overrides)
+    }
+
+    fn add_toml(&mut self, text: &str) -> Result<()> {
+        let table = serde_json::to_value(toml::Table::from_str(text)?)?;
+        self.add(leaves(&table).into_iter().map(|(key, value)| Assignment { key, value: value.clone() }).collect())
+    }
+
+    /// Adds a layer of assignments over the earlier ones.
+    pub fn add(&mut self, layer: Vec<Assignment>) -> Result<()> {
+        let everything =
+            serde_json::to_value(Config { generate: Some(Generate::default()), ..Config::placeholder("") })?;
+        let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).collect();
+        let nested = layer.into_iter().map(|Assignment { key, value }| Value::from_iter([(key, value)]));
+        let layer: Vec<_> = nested
+            .flat_map(|table| {
+                leaves(&table)
+                    .into_iter()
+                    .map(|(key, value)| Assignment { key, value: value.clone() })
+                    .collect::<Vec<_>>()
+            })
+            .collect();
+        for Assignment { key, value } in &layer {
+            ensure!(known.contains(key), "unknown setting `{key}`; did you mean `{}`?", nearest(key, &known));
+            ensure!(!value.is_null(), "{key} must be a finite number");
+            if let Some(other) = rival(key) {
+                ensure!(
+                    layer.iter().all(|set| set.key != other),
+                    "both {key} and {other} are set; a budget is one or the other"
+                );
+            }
+        }
+        self.assignments.extend(layer);
+        Ok(())
+    }
+
+    pub fn apply_to(&self, defaults: &Config) -> Result<Config> {
+        let mut defaults = defaults.clone();
+        if self.assignments.iter().any(|set| set.key.starts_with("generate.")) {
+            defaults.generate.get_or_insert_default();
+        }
+        let mut merged = serde_json::to_value(defaults).context("paths must be valid Unicode")?;
+        for Assignment { key, value } in &self.assignments {
+            let slot = entry(&mut merged, key);
+            *slot = match value {
+                Value::Number(number) if slot.is_string() => number.to_string().into(),
+                _ => whole_numbers_as_integers(value),
+            };
+            if let Some(other) = rival(key) {
+                *entry(&mut merged, &other) = Value::Null;
+            }
+        }
+        let config: Config = serde_path_to_error::deserialize(merged).map_err(|error| {
+            let problem = error
+                .inner()
+                .to_string()
+                .replace("usize", "a whole number, not negative")
+                .replace("u64", "a whole number, not negative");
+            anyhow!(
+                "{}: {}",
+                error.path(),
+                problem.replace("f64", "a number").replace("variant", "value").replace("a sequence", "a list")
+            )
+        })?;
+        config.check_limits()?;
+        Ok(config)
+    }
+}
+
+fn entry<'a>(table: &'a mut Value, key: &str) -> &'a mut Value {
+    key.split('.').fold(table, |table, part| &mut table[part])
+}
+
+/// The other way to state a budget.
+fn rival(key: &str) -> Option<String> {
+    match key.rsplit_once('.')? {
+        (section, "steps") => Some(format!("{section}.minutes")),
+        (section, "minutes") => Some(format!("{section}.steps")),
+        _ => None,
+    }
+}
+
+/// So that `1e5` is a number of steps.
+fn whole_numbers_as_integers(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(whole_numbers_as_integers).collect(),
+        _ => value
+            .as_f64()
+            .filter(|number| value.is_f64() && number.fract() == 0.0 && number.abs() < 1e15)
+            .map_or_else(|| value.clone(), |number| (number as i64).into()),
+    }
+}
+
+fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
+    let last = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
+    // The last part counts twice, so that a key in the wrong section is found.
+    let likeness = |candidate: &String| {
+        strsim::normalized_damerau_levenshtein(key, candidate)
+            + strsim::normalized_damerau_levenshtein(&last(key), &last(candidate))
+    };
+    known.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).map_or("", String::as_str)
+}

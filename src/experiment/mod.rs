@@ -1,0 +1,113 @@
+//! The jobs behind the commands. Settings and data become a checked plan before the first tensor exists.
+
+mod bench;
+mod stages;
+mod trained;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::DecimalBytes;
+
+pub use bench::Timing;
+pub use trained::{RolloutRequest, TrainedRun};
+
+use crate::config::{Assignment, Config, Overrides, Stage};
+use crate::data::{Dataset, Layout, Split, SymmetryGroup, Writer};
+use crate::device::Chosen;
+use crate::memory;
+use crate::model::Network;
+use crate::pde::Simulation;
+use crate::progress::Progress;
+
+/// The complete settings, and the shape of the data that they are for, which need not exist yet.
+pub struct Experiment {
+    pub config: Config,
+    pub layout: Layout,
+    /// Unless the data is the user's own.
+    simulation: Option<Simulation>,
+}
+
+/// The settings that do not depend on the data.
+pub struct Request {
+    overrides: Overrides,
+    pub config: Config,
+}
+
+impl Request {
+    pub fn load(config: &Path, sets: &[Assignment]) -> Result<Self> {
+        let overrides = Overrides::load(config, sets)?;
+        Ok(Self { config: overrides.apply_to(&Config::placeholder(&overrides.name))?, overrides })
+    }
+
+    /// Simulates the data, unless that is done. Returns its shape.
+    pub fn generate(&self, overwrite: bool, progress: &dyn Progress) -> Result<Vec<usize>> {
+        let settings = self
+            .config
+            .generate
+            .as_ref()
+            .context("there is nothing to generate; use a preset, or add --set generate.problem=ns2d")?;
+        let (simulation, path) = (Simulation::new(settings, self.config.seed)?, &self.config.data.path);
+        if !overwrite && Writer::is_written(path, &simulation.description)? {
+            progress.note(&format!("{} is already generated.", path.display()));
+        } else {
+            simulation.write(path, progress)?;
+        }
+        Ok(simulation.shape())
+    }
+
+    pub fn resolve(&self) -> Result<Experiment> {
+        let Config { data, generate, seed, .. } = &self.config;
+        let simulation = match generate {
+            Some(settings) if !data.path.exists() || Simulation::made(&data.path)? => {
+                Some(Simulation::new(settings, *seed)?)
+            }
+            _ => None,
+        };
+        let layout = match &simulation {
+            Some(simulation) => Layout::of(&simulation.shape(), Some(&simulation.description), data)?.0,
+            None => Dataset::open(data)?.layout,
+        };
+        let frames = Split::new(&layout, data, *seed).map_or(layout.frames, |split| split.train[0].frames);
+        let mut config =
+            self.overrides.apply_to(&Config::derived(&self.overrides.name, &layout.grid, layout.channels(), frames))?;
+        config.generate = simulation.as_ref().map(|simulation| simulation.settings.clone());
+        Ok(Experiment { config, layout, simulation })
+    }
+}
+
+impl Experiment {
+    pub fn network(&self, stage: Stage) -> Result<Arc<Network>> {
+        Network::new(stage, &self.config, &self.layout.grid, self.layout.channels())
+    }
+
+    /// Refuses a step that cannot fit, by a low estimate: the weights with their gradients and averages, and the layers' outputs.
+    fn check_memory(&self, stage: Stage, batch: usize, device: &Chosen) -> Result<()> {
+        let network = self.network(stage)?;
+        let (weights, outputs) =
+            (network.parameter_count() as f64, network.activations * (batch * self.config.train(stage).unroll) as f64);
+        let bytes = (4.0 * if device.is_cpu { 4.0 * weights + 0.5 * outputs } else { weights }) as u64;
+        ensure!(
+            bytes <= memory::total_bytes(),
+            "a step of the {stage} needs over {}, and the machine has {}; lower {stage}.train.batch or the network's size",
+            DecimalBytes(bytes),
+            DecimalBytes(memory::total_bytes())
+        );
+        Ok(())
+    }
+
+    /// Everything that could stop a stage from training, short of the data's values.
+    fn check(&self, stage: Stage, device: &Chosen) -> Result<()> {
+        let settings = self.config.train(stage);
+        let frames = Split::new(&self.layout, &self.config.data, self.config.seed)?.train[0].frames;
+        ensure!(
+            settings.unroll < frames,
+            "{stage}.train.unroll is {}, but the training trajectories have only {} steps; lower it",
+            settings.unroll,
+            frames - 1
+        );
+        SymmetryGroup::of(&self.layout)?;
+        self.check_memory(stage, settings.batch, device)
+    }
+}

@@ -1,0 +1,278 @@
+//! Which stages to skip, resume or train, and the setting up of each.
+
+use std::fs::File;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::Experiment;
+use crate::config::{Stage, changes};
+use crate::data::{Dataset, Normalisation, Split, Writer};
+use crate::device::Chosen;
+use crate::evaluate::{Predictor, Source};
+use crate::model::{LatentEmulator, Model};
+use crate::ops;
+use crate::progress::Progress;
+use crate::run::{DataRecord, History, Record, RunFolder, Saved, State};
+use crate::train::{Frames, Latents, Task, train};
+
+/// An experiment with its data open and its run folder locked.
+struct Session<'a> {
+    experiment: &'a Experiment,
+    data: Dataset,
+    record: DataRecord,
+    folder: RunFolder,
+    device: &'a Chosen,
+    progress: &'a dyn Progress,
+    _lock: File,
+}
+
+enum Action {
+    Skip,
+    Train(Option<Box<Saved>>),
+}
+
+impl Experiment {
+    /// Generates the data if needed, then trains both stages.
+    pub fn run(&self, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
+        let stages = [Stage::Autoencoder, Stage::Propagator];
+        stages.iter().try_for_each(|&stage| self.check(stage, device))?;
+        self.generate_if_needed(overwrite, progress)?;
+        let session = Session::open(self, device, progress)?;
+        stages.iter().try_for_each(|&stage| session.train(stage, overwrite))
+    }
+
+    pub fn train_stage(&self, stage: Stage, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
+        self.check(stage, device)?;
+        let has_autoencoder = RunFolder::new(&self.config.run).path(Stage::Autoencoder, State::Finished).exists();
+        ensure!(
+            stage != Stage::Propagator || has_autoencoder,
+            "{} has no finished autoencoder; run `train-ae` first, or `run` for the whole job",
+            self.config.run.display()
+        );
+        let path = &self.config.data.path;
+        if self.simulation.is_some() {
+            ensure!(
+                path.exists(),
+                "{} does not exist; run `generate` first, or `run` for the whole job",
+                path.display()
+            );
+            self.generate_if_needed(false, progress)
+                .context("the data is not what the settings ask for; to replace it, use `generate`")?;
+        }
+        Session::open(self, device, progress)?.train(stage, overwrite)
+    }
+
+    /// Trains the FNO. Without a budget of its own it gets the time that the latent model took, so that one comes first.
+    pub fn train_fno(&self, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
+        let (folder, budget) = (RunFolder::new(&self.config.run), &self.config.fno.train);
+        let missing = [Stage::Autoencoder, Stage::Propagator]
+            .into_iter()
+            .filter(|&stage| !folder.path(stage, State::Finished).exists());
+        let first: Vec<Stage> = missing.filter(|_| budget.steps.is_none() && budget.minutes.is_none()).collect();
+        first.iter().chain([&Stage::Fno]).try_for_each(|&stage| self.check(stage, device))?;
+        self.generate_if_needed(false, progress)?;
+        let session = Session::open(self, device, progress)?;
+        first.iter().try_for_each(|&stage| session.train(stage, false))?;
+        session.train(Stage::Fno, overwrite)
+    }
+
+    fn generate_if_needed(&self, overwrite: bool, progress: &dyn Progress) -> Result<()> {
+        let (Some(simulation), path) = (&self.simulation, &self.config.data.path) else { return Ok(()) };
+        match Writer::is_written(path, &simulation.description) {
+            Ok(true) => Ok(()),
+            Err(error) if !overwrite => Err(error),
+            _ => simulation.write(path, progress),
+        }
+    }
+}
+
+impl<'a> Session<'a> {
+    fn open(experiment: &'a Experiment, device: &'a Chosen, progress: &'a dyn Progress) -> Result<Self> {
+        let config = &experiment.config;
+        let data = Dataset::open(&config.data)?;
+        let split = Split::new(&data.layout, &config.data, config.seed)?;
+        let record = DataRecord {
+            source: std::path::absolute(&data.path)?,
+            fingerprint: data.fingerprint()?,
+            layout: data.layout.clone(),
+            normalisation: Normalisation::of_clips(&data, &split.train)?,
+            split,
+        };
+        let Split { train, validation, test } = &record.split;
+        progress.note(&format!(
+            "Data: {} on a {} grid; {} to train, {} to validate and {} to test. Device: {}.",
+            data.layout.fields.join(", "),
+            data.layout.grid,
+            format_args!("{} x {} frames", train.len(), train[0].frames),
+            format_args!("{} x {}", validation.len(), validation[0].frames),
+            format_args!("{} x {}", test.len(), test[0].frames),
+            device.name
+        ));
+        if config.data.boundary.is_none() && !Dataset::is_described(&data.path) {
+            progress.note("The source does not state its boundaries, so they are taken as walls. If it is periodic, add --set data.boundary=periodic.");
+        }
+        let folder = RunFolder::new(&config.run);
+        Ok(Self { experiment, data, record, _lock: folder.lock()?, folder, device, progress })
+    }
+
+    fn finished(&self, stage: Stage) -> Result<Option<Saved>> {
+        self.folder.load(stage, State::Finished)
+    }
+
+    fn train(&self, stage: Stage, overwrite: bool) -> Result<()> {
+        let mut record = Record {
+            config: self.experiment.config.clone(),
+            data: self.record.clone(),
+            autoencoder: None,
+            latent_normalisation: None,
+            history: History::default(),
+        };
+        let autoencoder = if stage == Stage::Propagator { Some(self.autoencoder_for(&mut record)?) } else { None };
+        if stage == Stage::Fno {
+            self.match_budget(&mut record)?;
+        }
+        let checkpoint = match self.action(stage, &record, overwrite)? {
+            Action::Train(checkpoint) => checkpoint.map(|saved| *saved),
+            Action::Skip => {
+                self.progress.note(&format!("The {stage} is already trained."));
+                return Ok(());
+            }
+        };
+        let saved = self.fit(stage, record, autoencoder, checkpoint)?;
+        self.folder.save(stage, State::Finished, &saved)?;
+        let History { steps, seconds, best_validation, .. } = saved.record.history;
+        self.progress.note(&format!(
+            "Trained the {stage}: {steps} steps in {seconds:.0} s, validation rel_l2 {:.4}.",
+            best_validation.unwrap_or(f64::NAN)
+        ));
+        self.settle(stage, &saved)
+    }
+
+    /// The run's autoencoder, however long it was trained, if it is the one that `record` describes.
+    fn autoencoder_for(&self, record: &mut Record) -> Result<Model> {
+        let saved =
+            self.finished(Stage::Autoencoder)?.context("the run has no finished autoencoder; run `train-ae` first")?;
+        record.config.autoencoder.train = saved.record.config.autoencoder.train.clone();
+        self.require_same(
+            Stage::Autoencoder,
+            &saved.record.settings(Stage::Autoencoder),
+            &record.settings(Stage::Autoencoder),
+        )?;
+        record.autoencoder = Some(saved.checksum());
+        Model::load(Stage::Autoencoder, &saved, &self.device.device)
+    }
+
+    fn match_budget(&self, record: &mut Record) -> Result<()> {
+        let budget = &mut record.config.fno.train;
+        if budget.steps.is_none() && budget.minutes.is_none() {
+            let seconds = |stage| anyhow::Ok(self.finished(stage)?.map_or(0.0, |saved| saved.record.history.seconds));
+            budget.minutes = Some(((seconds(Stage::Autoencoder)? + seconds(Stage::Propagator)?) / 60.0).max(1e-4));
+        }
+        Ok(())
+    }
+
+    fn action(&self, stage: Stage, record: &Record, overwrite: bool) -> Result<Action> {
+        // Only a new autoencoder may start the run afresh on other data.
+        if !(overwrite && stage == Stage::Autoencoder) && !self.folder.path(stage, State::Checkpoint).exists() {
+            for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
+                if let Ok(Some(saved)) = self.finished(other) {
+                    self.require_same(other, &saved.record.shared_settings(), &record.shared_settings())?;
+                }
+            }
+        }
+        if overwrite {
+            return Ok(Action::Train(None));
+        }
+        let wanted = record.settings(stage);
+        let checkpoint = self.folder.load(stage, State::Checkpoint)?;
+        if checkpoint.as_ref().is_some_and(|saved| saved.record.settings(stage) == wanted) {
+            return Ok(Action::Train(checkpoint.map(Box::new)));
+        }
+        match self.finished(stage)?.or(checkpoint) {
+            Some(saved) => self.require_same(stage, &saved.record.settings(stage), &wanted).map(|()| Action::Skip),
+            None => Ok(Action::Train(None)),
+        }
+    }
+
+    fn require_same(&self, stage: Stage, old: &Value, new: &Value) -> Result<()> {
+        let Some(changes) = changes(old, new) else { return Ok(()) };
+        bail!(
+            "the {stage} in {} was trained with other settings:\n{changes}\nChoose another folder with --set run=FOLDER, or replace it with `{} --overwrite`",
+            self.folder.root.display(),
+            stage.command()
+        )
+    }
+
+    fn fit(
+        &self,
+        stage: Stage,
+        mut record: Record,
+        autoencoder: Option<Model>,
+        checkpoint: Option<Saved>,
+    ) -> Result<Saved> {
+        ops::release_idle_buffers();
+        let (started, config) = (Instant::now(), &self.experiment.config);
+        let settings = config.train(stage);
+        let model = Model::initial(self.experiment.network(stage)?, config.seed, &self.device.device);
+        let source = Source { data: &self.data, normalisation: &self.record.normalisation };
+        let error = |predictor: Predictor| source.validate(predictor, &self.record.split.validation);
+        let frames = Frames::new(
+            &self.data,
+            &self.record,
+            settings.augment,
+            if stage == Stage::Autoencoder { 0 } else { settings.unroll },
+        )?;
+
+        let Some(autoencoder) = autoencoder else {
+            let validate = &|model: &Model| {
+                error(if stage == Stage::Autoencoder {
+                    Predictor::Reconstruction(model)
+                } else {
+                    Predictor::Rollout(model)
+                })
+            };
+            return train(
+                Task { stage, record, model, samples: &frames, validate, started },
+                checkpoint,
+                &self.folder,
+                self.progress,
+            );
+        };
+        let latents =
+            Latents::encode(&frames, &autoencoder, config.propagator.copies, settings, config.seed, self.progress)?;
+        record.latent_normalisation = Some(latents.normalisation.clone());
+        let validate = &|model: &Model| {
+            error(Predictor::Rollout(&LatentEmulator::new(autoencoder.clone(), model.clone(), &latents.normalisation)))
+        };
+        train(
+            Task { stage, record, model, samples: &latents, validate, started },
+            checkpoint,
+            &self.folder,
+            self.progress,
+        )
+    }
+
+    /// Removes what the new stage has made meaningless, and writes the config of what is left.
+    fn settle(&self, stage: Stage, new: &Saved) -> Result<()> {
+        let mut config = new.record.config.clone();
+        for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
+            let Ok(Some(Saved { record, .. })) = self.finished(other).and_then(|saved| {
+                saved.map_or_else(|| self.folder.load(other, State::Checkpoint), |saved| Ok(Some(saved)))
+            }) else {
+                continue;
+            };
+            let stale = stage == Stage::Autoencoder
+                && (record.shared_settings() != new.record.shared_settings()
+                    || record.autoencoder.is_some_and(|checksum| checksum != new.checksum()));
+            if stale {
+                self.folder.remove(other)?;
+                self.progress.note(&format!("Removed the {other}, which belonged to the old autoencoder or data."));
+            } else {
+                config.adopt(other, &record.config);
+            }
+        }
+        self.folder.write_config(&config)
+    }
+}

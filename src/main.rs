@@ -1,0 +1,28 @@
+//! latentpde trains latent neural PDE surrogates. `docs/architecture.md` has the layers of these modules.
+
+mod cli;
+mod config;
+mod data;
+mod device;
+mod evaluate;
+mod experiment;
+mod files;
+mod grid;
+mod memory;
+mod metrics;
+mod model;
+mod nn;
+mod ops;
+mod pde;
+mod progress;
+mod random;
+mod report;
+mod run;
+#[cfg(test)]
+mod testing;
+mod threads;
+mod train;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,120 @@
+//! The autoencoder: levels of residual and spectral blocks, each on half the grid of the one before.
+//!
+//! The paper's style changes level with strided and upsampling convolutions. The compact one folds
+//! cells into channels and back, starts its residual branches at zero, and has no norm on the main path.
+
+use anyhow::{Result, ensure};
+
+use super::{FieldShape, Network};
+use crate::config::{Autoencoder, Levels, Style};
+use crate::grid::Grid;
+use crate::nn::{Builder, ConvSpec, Layer};
+use crate::ops::Activation::Silu;
+
+/// Groups of the paper's last norm.
+const HEAD_GROUPS: usize = 8;
+
+pub fn build(settings: &Autoencoder, data: FieldShape) -> Result<Network> {
+    let patch = settings.patch.expand(data.grid.dims(), "autoencoder.patch")?;
+    let mut builder = Builder::new("encoder", &data.grid, data.channels);
+    let pad = builder.resize(&padded(&data.grid, &patch, settings.encoder.widths.len())?);
+    let encoder = Layer::Sequence(vec![pad, builder.fold(&patch), encoder(&mut builder, settings)?]);
+    let latent = FieldShape { grid: builder.grid.clone(), channels: builder.channels };
+
+    builder.enter("decoder");
+    let patch_values = data.channels * patch.iter().product::<usize>();
+    let decoder = Layer::Sequence(vec![
+        decoder(&mut builder, settings, patch_values)?,
+        builder.unfold(&patch),
+        builder.resize(&data.grid),
+    ]);
+    Ok(Network::from_parts(builder, vec![encoder, decoder], data, latent))
+}
+
+/// The smallest grid around `grid` that divides into whole latent cells.
+fn padded(grid: &Grid, patch: &[usize], levels: usize) -> Result<Grid> {
+    let axes = grid.shape.iter().zip(patch).map(|(&len, patch)| {
+        let factor = patch << (levels - 1);
+        ensure!(
+            factor <= len,
+            "autoencoder.patch and {levels} levels shrink an axis {factor} times, but one of the {grid} grid has {len} cells; use a smaller autoencoder.patch, or fewer entries in autoencoder.encoder.widths"
+        );
+        Ok(len.next_multiple_of(factor))
+    });
+    Ok(Grid { shape: axes.collect::<Result<_>>()?, ..grid.clone() })
+}
+
+fn encoder(builder: &mut Builder, settings: &Autoencoder) -> Result<Layer> {
+    let (widths, halves) = (&settings.encoder.widths, vec![2; builder.grid.dims()]);
+    let mut layers = Vec::new();
+    for (level, &width) in widths.iter().enumerate() {
+        layers.extend(match (settings.style, level) {
+            (Style::Paper, 0) => vec![
+                builder.conv(ConvSpec::outer(width, 1)),
+                builder.activate(Silu),
+                builder.conv(ConvSpec::new(width, 3)),
+            ],
+            (Style::Paper, _) => vec![builder.conv(ConvSpec { stride: 2, ..ConvSpec::new(builder.channels, 3) })],
+            (Style::Compact, 0) => vec![builder.conv(ConvSpec::outer(width, 3))],
+            (Style::Compact, _) => vec![builder.fold(&halves), builder.conv(ConvSpec::new(width, 1))],
+        });
+        layers.extend(blocks(builder, settings, &settings.encoder, level, "autoencoder.encoder.modes")?);
+    }
+    layers.extend(match settings.style {
+        Style::Paper => vec![
+            builder.conv(ConvSpec::new(builder.channels, 3)),
+            builder.norm(settings.groups, Silu),
+            builder.conv(ConvSpec::outer(settings.latent_channels, 1)),
+        ],
+        Style::Compact => vec![builder.conv(ConvSpec::outer(settings.latent_channels, 3))],
+    });
+    Ok(Layer::Sequence(layers))
+}
+
+fn decoder(builder: &mut Builder, settings: &Autoencoder, outputs: usize) -> Result<Layer> {
+    let (widths, halves) = (&settings.decoder.widths, vec![2; builder.grid.dims()]);
+    let (compact, coarsest) = (settings.style == Style::Compact, widths.len() - 1);
+    let bottleneck = if settings.bottleneck_blocks > 0 { settings.encoder.widths[coarsest] } else { widths[coarsest] };
+    let mut layers = vec![builder.conv(ConvSpec::outer(bottleneck, if compact { 3 } else { 1 }))];
+    let before_attention = settings.bottleneck_blocks.min(1);
+    layers.extend((0..before_attention).map(|_| builder.residual_block(bottleneck, settings.groups, compact)));
+    layers.extend(settings.attention.then(|| builder.attention_block()));
+    layers.extend(
+        (before_attention..settings.bottleneck_blocks)
+            .map(|_| builder.residual_block(bottleneck, settings.groups, compact)),
+    );
+
+    for (level, &width) in widths.iter().enumerate().rev() {
+        layers.extend(match settings.style {
+            _ if level == coarsest => Vec::new(),
+            Style::Paper => vec![builder.conv(ConvSpec { upsample: 2, ..ConvSpec::new(builder.channels, 3) })],
+            Style::Compact => vec![builder.conv(ConvSpec::new(width << halves.len(), 1)), builder.unfold(&halves)],
+        });
+        layers.extend(blocks(builder, settings, &settings.decoder, level, "autoencoder.decoder.modes")?);
+    }
+    layers.extend(match settings.style {
+        Style::Paper => vec![builder.norm(HEAD_GROUPS, Silu), builder.conv(ConvSpec::outer(outputs, 1))],
+        Style::Compact => vec![builder.conv(ConvSpec::outer(outputs, 3))],
+    });
+    Ok(Layer::Sequence(layers))
+}
+
+/// One level's blocks, which leave the field at the level's width.
+fn blocks(
+    builder: &mut Builder,
+    settings: &Autoencoder,
+    side: &Levels,
+    level: usize,
+    modes_key: &str,
+) -> Result<Vec<Layer>> {
+    let (width, zero) = (side.widths[level], settings.style == Style::Compact);
+    let mut layers: Vec<_> =
+        (0..side.blocks[level]).map(|_| builder.residual_block(width, settings.groups, zero)).collect();
+    if builder.channels != width {
+        layers.push(builder.conv(ConvSpec::new(width, 1)));
+    }
+    if let Some(&modes @ 1..) = side.modes.get(level) {
+        layers.push(builder.spectral_block(&vec![modes; builder.grid.dims()], modes_key)?);
+    }
+    Ok(layers)
+}

@@ -1,0 +1,82 @@
+//! What takes normalised fields through time.
+
+use super::Model;
+use crate::data::Normalisation;
+use crate::ops::{self, Field};
+
+pub trait Emulator {
+    /// The model whose input is the field.
+    fn entry(&self) -> &Model;
+    fn encode(&self, field: Field) -> Field;
+    fn step(&self, state: Field) -> Field;
+    fn decode(&self, state: Field) -> Field;
+}
+
+impl dyn Emulator + '_ {
+    /// The fields after `start`, without end. The state is encoded once and never leaves its own space.
+    pub fn rollout(&self, start: Field) -> impl Iterator<Item = Field> {
+        let mut state = self.encode(start);
+        std::iter::repeat_with(move || {
+            state = self.step(state.clone());
+            self.decode(state.clone())
+        })
+    }
+}
+
+/// A network that steps the field itself.
+impl Emulator for Model {
+    fn entry(&self) -> &Model {
+        self
+    }
+
+    fn encode(&self, field: Field) -> Field {
+        field
+    }
+
+    fn step(&self, state: Field) -> Field {
+        self.forward(state)
+    }
+
+    fn decode(&self, state: Field) -> Field {
+        state
+    }
+}
+
+pub struct LatentEmulator {
+    autoencoder: Model,
+    propagator: Model,
+    mean: Field,
+    gain: Field,
+    deviation: Field,
+}
+
+impl LatentEmulator {
+    pub fn new(autoencoder: Model, propagator: Model, latents: &Normalisation) -> Self {
+        let [mean, gain, deviation] = [&latents.mean, &latents.gain(), &latents.deviation].map(|values| {
+            ops::tensor(
+                values.iter().map(|&value| value as f32).collect(),
+                [1, 1, 1, 1, values.len()],
+                &autoencoder.device(),
+            )
+        });
+        Self { autoencoder, propagator, mean, gain, deviation }
+    }
+}
+
+impl Emulator for LatentEmulator {
+    fn entry(&self) -> &Model {
+        &self.autoencoder
+    }
+
+    fn encode(&self, field: Field) -> Field {
+        (self.autoencoder.encode(field) - self.mean.clone()) * self.gain.clone()
+    }
+
+    fn step(&self, state: Field) -> Field {
+        self.propagator.forward(state)
+    }
+
+    fn decode(&self, state: Field) -> Field {
+        self.autoencoder.decode(state * self.deviation.clone() + self.mean.clone())
+    }
+}

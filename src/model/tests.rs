@@ -1,0 +1,125 @@
+use std::path::{Path, PathBuf};
+
+use rand::RngExt;
+use safetensors::SafeTensors;
+
+use super::*;
+use crate::config::{Overrides, PerAxis, Style};
+use crate::grid::Boundary::{self, Periodic, Wall};
+use crate::testing::{assert_close, for_cases, noise, pick, relative_error};
+
+const PEER_BATCH: usize = 3;
+
+/// As in `tests/fixtures/make.py`.
+fn hashed(stream: usize, count: usize) -> Vec<f32> {
+    let uniform = |index: usize| {
+        let z = (index + (stream << 32)) as u64;
+        let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+        (z >> 40) as f32 / 8_388_608.0 - 1.0
+    };
+    (0..count).map(uniform).collect()
+}
+
+fn hashed_weights(network: &Network) -> Weights {
+    let values = network.parameters.iter().enumerate().map(|(index, parameter)| {
+        let (offset, scale) = match (parameter.name.rsplit('.').next().unwrap(), &parameter.shape[..]) {
+            ("weight", &[taps, inputs, _]) => (0.0, ((taps * inputs) as f32).sqrt().recip()),
+            ("spectrum", &[_, inputs, _]) => (0.0, (inputs as f32).sqrt().recip()),
+            (role, _) => (f32::from(role == "scale"), 0.25),
+        };
+        hashed(index + 2, parameter.count()).iter().map(|value| offset + scale * value).collect()
+    });
+    Weights::from_values(&network.parameters, values.collect(), &Device::flex())
+}
+
+/// The output, then the gradients of the input and of each parameter.
+fn output_and_gradients(network: &Network, batch: usize, unroll: usize) -> Vec<Vec<f32>> {
+    let weights = hashed_weights(network).tracked();
+    let [x, cotangent] =
+        [0, 1].map(|stream| network.input.field(hashed(stream, batch * network.input.values()), &Device::flex()));
+    let x = x.autodiff().require_grad();
+    let y = (0..unroll).fold(x.clone(), |x, _| network.forward(&weights, x));
+    assert_eq!(y.dims(), x.dims());
+    let graph = (y.clone() * cotangent).sum().backward();
+    let gradients = weights.tensors.iter().map(|tensor| ops::values(tensor.grad(&graph).unwrap()));
+    [ops::values(y), ops::values(x.grad(&graph).unwrap())].into_iter().chain(gradients).collect()
+}
+
+/// `LATENTPDE_PEER` names a fixture with every entry, from `make.py --whole`.
+#[test]
+fn the_paper_networks_match_pytorch() {
+    let path = std::env::var_os("LATENTPDE_PEER")
+        .map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/peer.safetensors"), PathBuf::from);
+    let bytes = std::fs::read(path).unwrap();
+    let fixture = SafeTensors::deserialize(&bytes).unwrap();
+    let config = Overrides::load(Path::new("ns2d-paper"), &[]).unwrap().apply_to(&Config::placeholder("")).unwrap();
+    for (stage, parameters) in Stage::ALL.into_iter().zip([9_688_017, 1_432_592, 16_802_561]) {
+        let network =
+            Network::new(stage, &config, &Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] }, 1).unwrap();
+        assert_eq!(network.parameter_count(), parameters);
+        let mut worst = 0.0_f64;
+        for (index, result) in output_and_gradients(&network, PEER_BATCH, config.train(stage).unroll).iter().enumerate()
+        {
+            let expected: Vec<f32> =
+                bytemuck::pod_collect_to_vec(fixture.tensor(&format!("{stage}.{index}")).unwrap().data());
+            let sampled: Vec<f32> =
+                (0..expected.len()).map(|at| result[at * (result.len() - 1) / (expected.len() - 1).max(1)]).collect();
+            assert_close(&sampled, &expected, 1e-4, &format!("{stage}, result {index}"));
+            worst = worst.max(relative_error(&sampled, &expected));
+        }
+        println!("{stage}: the largest relative error is {worst:.1e}");
+    }
+}
+
+fn narrow_config(grid: &Grid, channels: usize) -> Config {
+    let mut config = Config::derived("", grid, channels, 10);
+    for side in [&mut config.autoencoder.encoder, &mut config.autoencoder.decoder] {
+        side.widths.iter_mut().for_each(|width| *width = *width / 8 + 2);
+    }
+    (config.autoencoder.groups, config.propagator.width, config.propagator.blocks, config.fno.width) = (2, 10, 1, 6);
+    config
+}
+
+#[test]
+fn derived_networks_fit_any_grid_and_every_parameter_gets_a_gradient() {
+    for_cases("networks", 24, |random| {
+        let dims = pick(random, &[2, 2, 3]);
+        let shape = (0..dims).map(|_| random.random_range(2..if dims == 2 { 70 } else { 16 })).collect();
+        let grid = Grid { shape, boundary: (0..dims).map(|_| pick(random, &[Periodic, Wall])).collect() };
+        let channels = random.random_range(1..4);
+        let mut config = narrow_config(&grid, channels);
+        config.autoencoder.style = pick(random, &[Style::Compact, Style::Paper]);
+        (config.autoencoder.attention, config.fno.cell_bias) = random.random();
+        config.propagator.modes = PerAxis::All(random.random_range(0..2));
+        for stage in Stage::ALL {
+            let network = Network::new(stage, &config, &grid, channels).unwrap();
+            for (parameter, gradient) in network.parameters.iter().zip(&output_and_gradients(&network, 2, 1)[2..]) {
+                let learns =
+                    gradient.iter().all(|value| value.is_finite()) && gradient.iter().any(|&value| value != 0.0);
+                assert!(learns, "{} on {grid:?}", parameter.name);
+            }
+        }
+    });
+}
+
+#[test]
+fn the_autoencoder_commutes_with_shifts_along_periodic_axes_only() {
+    let error = |style, boundary: Boundary| {
+        let grid = Grid { shape: vec![12, 20], boundary: vec![boundary, Wall] };
+        let mut config = narrow_config(&grid, 2);
+        (config.autoencoder.style, config.autoencoder.patch) = (style, PerAxis::All(2));
+        let network = Network::new(Stage::Autoencoder, &config, &grid, 2).unwrap();
+        let model = Model { weights: hashed_weights(&network), network };
+        let forward = |values| ops::values(model.forward(model.network.input.field(values, &Device::flex())));
+        let rolled = |mut values: Vec<f32>| {
+            values.rotate_left(4 * 20 * 2);
+            values
+        };
+        let x = noise(&mut crate::random::generator(0, "shift", 0), 12 * 20 * 2);
+        relative_error(&forward(rolled(x.clone())), &rolled(forward(x)))
+    };
+    for style in [Style::Compact, Style::Paper] {
+        assert!(error(style, Periodic) < 1e-5 && error(style, Wall) > 1e-2);
+    }
+}

@@ -1,0 +1,109 @@
+//! Layers as data, the same in 2D and 3D. A network is laid out and checked before any tensor exists.
+
+mod attention;
+mod builder;
+mod resample;
+mod weights;
+
+use burn::Tensor;
+
+pub use builder::{Builder, ConvSpec};
+pub use weights::{Parameter, Weights};
+
+use self::attention::Attention;
+use self::weights::ParameterId;
+use crate::grid::{Grid, unravel};
+use crate::ops::{self, Activation, ConvAxis, Field, GroupNorm};
+
+pub enum Layer {
+    Conv {
+        weight: ParameterId,
+        bias: Option<ParameterId>,
+        axes: [ConvAxis; 3],
+    },
+    Norm {
+        groups: usize,
+        scale: ParameterId,
+        shift: ParameterId,
+        activation: Activation,
+    },
+    Activate(Activation),
+    /// `spectral(x) + pointwise(x)`.
+    Spectral {
+        weight: ParameterId,
+        modes: [usize; 3],
+        pointwise: Box<Layer>,
+    },
+    Attention(Box<Attention>),
+    /// Adds a learned vector to each cell, for what is fixed in space.
+    CellBias(ParameterId),
+    /// Appends each cell's position, from 0 to 1, on this many axes.
+    Coordinates(usize),
+    /// Moves blocks of cells into channels.
+    Fold([usize; 3]),
+    Unfold([usize; 3]),
+    /// Pads or crops the far end of each axis.
+    Resize(Grid),
+    Sequence(Vec<Layer>),
+    /// `body(x) + skip(x)`, or `body(x) + x`.
+    Residual {
+        body: Box<Layer>,
+        skip: Option<Box<Layer>>,
+    },
+}
+
+impl Layer {
+    pub fn residual(body: Vec<Self>, skip: Option<Self>) -> Self {
+        Self::Residual { body: Box::new(Self::Sequence(body)), skip: skip.map(Box::new) }
+    }
+
+    pub fn forward(&self, weights: &Weights, x: Field) -> Field {
+        self.forward_plus(weights, x, None)
+    }
+
+    /// `forward(x) + addend`. The addend is handed down to the last op, which adds it without another pass.
+    fn forward_plus(&self, weights: &Weights, x: Field, addend: Option<Field>) -> Field {
+        match self {
+            Self::Conv { weight, bias, axes } => {
+                ops::conv(x, weights.get(*weight), bias.map(|bias| weights.get(bias)), addend, *axes)
+            }
+            Self::Norm { groups, scale, shift, activation } => {
+                let norm = GroupNorm { groups: *groups, scale: weights.get(*scale), shift: weights.get(*shift) };
+                ops::norm_act(x, Some(norm), *activation, addend)
+            }
+            Self::Activate(activation) => ops::norm_act(x, None, *activation, addend),
+            Self::Spectral { weight, modes, pointwise } => {
+                let local = pointwise.forward_plus(weights, x.clone(), addend);
+                ops::spectral_conv(x, weights.get(*weight), *modes, Some(local))
+            }
+            Self::Attention(attention) => attention.forward(weights, x, addend),
+            Self::CellBias(bias) => ops::plus(x + weights.get(*bias), addend),
+            Self::Coordinates(dims) => ops::plus(with_coordinates(x, *dims), addend),
+            Self::Fold(factors) => ops::plus(resample::fold(x, *factors), addend),
+            Self::Unfold(factors) => ops::plus(resample::unfold(x, *factors), addend),
+            Self::Resize(grid) => ops::plus(resample::resize(x, grid), addend),
+            Self::Sequence(layers) => match layers.split_last() {
+                Some((last, earlier)) => {
+                    last.forward_plus(weights, earlier.iter().fold(x, |x, layer| layer.forward(weights, x)), addend)
+                }
+                None => ops::plus(x, addend),
+            },
+            Self::Residual { body, skip } => {
+                let skipped = match skip {
+                    Some(skip) => skip.forward_plus(weights, x.clone(), addend),
+                    None => ops::plus(x.clone(), addend),
+                };
+                body.forward_plus(weights, x, Some(skipped))
+            }
+        }
+    }
+}
+
+fn with_coordinates(x: Field, dims: usize) -> Field {
+    let [batch, nx, ny, nz, _] = x.dims();
+    let extent = [nx, ny, nz];
+    let cells = (0..batch * nx * ny * nz).map(|cell| unravel(cell % (nx * ny * nz), extent));
+    let positions = cells.flat_map(|cell| (3 - dims..3).map(move |axis| cell[axis] as f32 / extent[axis] as f32));
+    let coordinates = ops::tensor(positions.collect(), [batch, nx, ny, nz, dims], &x.device());
+    Tensor::cat(vec![x, coordinates], 4)
+}

@@ -1,0 +1,80 @@
+//! The convolution kernel, which picks an algorithm by shape.
+
+use rayon::prelude::*;
+
+use super::simd::*;
+use super::{Buffer, direct, task_len, winograd};
+use crate::ops::ConvAxis;
+use crate::ops::autodiff::{Kernel, Operands};
+
+#[derive(Debug)]
+pub struct Conv {
+    pub(super) batch: usize,
+    pub(super) input_extent: [usize; 3],
+    pub(super) output_extent: [usize; 3],
+    pub(super) inputs: usize,
+    pub(super) outputs: usize,
+    pub(super) axes: [ConvAxis; 3],
+}
+
+impl Conv {
+    pub fn new([batch, nx, ny, nz, inputs]: [usize; 5], outputs: usize, axes: [ConvAxis; 3]) -> Self {
+        let input_extent = [nx, ny, nz];
+        let output_extent = [0, 1, 2].map(|axis| axes[axis].output_len(input_extent[axis]));
+        Self { batch, input_extent, output_extent, inputs, outputs, axes }
+    }
+
+    pub(super) fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.kernel).product()
+    }
+
+    /// Output cells in the whole batch.
+    pub(super) fn rows(&self) -> usize {
+        self.batch * self.output_extent.iter().product::<usize>()
+    }
+
+    pub fn uses_winograd(&self) -> bool {
+        winograd::pays(self)
+    }
+}
+
+impl Kernel for Conv {
+    type Saved = ();
+
+    fn output_shape(&self) -> [usize; 5] {
+        let [nx, ny, nz] = self.output_extent;
+        [self.batch, nx, ny, nz, self.outputs]
+    }
+
+    fn forward(&self, operands: Operands, addend: Option<&[f32]>) -> (Buffer, ()) {
+        let algorithm = if self.uses_winograd() { winograd::forward } else { direct::forward };
+        (algorithm(self, operands, addend), ())
+    }
+
+    fn backward(&self, operands: Operands, (): &(), grad: &[f32], input_wanted: bool) -> [Option<Buffer>; 3] {
+        let (input_grad, weight_grad) = if self.uses_winograd() {
+            let (input_grad, weight_grad) = winograd::backward(self, operands, grad);
+            (Some(input_grad), weight_grad)
+        } else {
+            direct::backward(self, operands, grad, input_wanted)
+        };
+        [input_grad, Some(weight_grad), (!operands.bias.is_empty()).then(|| column_sums(grad, self.outputs))]
+    }
+}
+
+fn column_sums(matrix: &[f32], cols: usize) -> Buffer {
+    let parts = matrix.par_chunks(task_len(cols)).map(|rows| {
+        let mut sums = vec![0.0; cols.next_multiple_of(LANES)];
+        vectorised!(simd => for row in rows.chunks_exact(cols) {
+            for start in starts(cols) {
+                add_to(simd, load(simd, row, start), &mut sums, start);
+            }
+        });
+        sums
+    });
+    let mut total = Buffer::zeros(cols);
+    for part in parts.collect::<Vec<_>>() {
+        accumulate(&mut total, &part);
+    }
+    total
+}

@@ -1,0 +1,223 @@
+//! The matrix product under every kernel, on one thread.
+//!
+//! Ours and not a library's because the products are small: what counts is reading the left factor
+//! where it lies, and letting callers produce or reuse the right one in packed form.
+
+use fearless_simd::f32x4;
+
+use super::Buffer;
+use super::simd::*;
+
+/// Rows of the block of sums that stays in registers.
+pub const STRIP: usize = 6;
+/// A panel this deep stays in L1, and this many rows of the left factor in L2.
+const MAX_DEPTH: usize = 256;
+const MAX_ROWS: usize = 16 * STRIP;
+
+/// A view with any strides.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    values: &'a [f32],
+    rows: usize,
+    cols: usize,
+    row_stride: usize,
+    col_stride: usize,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn new(values: &'a [f32], rows: usize, cols: usize) -> Self {
+        Self::strided(values, rows, cols, cols)
+    }
+
+    pub fn strided(values: &'a [f32], rows: usize, cols: usize, row_stride: usize) -> Self {
+        assert!(rows > 0 && cols > 0 && (rows - 1) * row_stride + cols <= values.len());
+        Self { values, rows, cols, row_stride, col_stride: 1 }
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        (self.rows, self.cols)
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { rows: self.cols, cols: self.rows, row_stride: self.col_stride, col_stride: self.row_stride, ..self }
+    }
+
+    /// Copies the vector of columns from `first` on into `panel`, `[rows, LANES]`, with zeros past the last column.
+    pub fn pack_panel(&self, first: usize, panel: &mut [f32]) {
+        let (width, values) = (LANES.min(self.cols - first), &self.values[first * self.col_stride..]);
+        if self.col_stride == 1 {
+            return vectorised!(simd => for (row, packed) in panel.chunks_exact_mut(LANES).enumerate() {
+                load(simd, &values[row * self.row_stride..][..width], 0).store_slice(packed);
+            });
+        }
+        let blocked = if width == LANES { self.rows / 4 * 4 } else { 0 };
+        vectorised!(simd => for (block, packed) in panel[..blocked * LANES].chunks_exact_mut(4 * LANES).enumerate() {
+            for col in [0, 4, 8, 12] {
+                transpose_4x4(simd, &values[col * self.col_stride + 4 * block..], self.col_stride, &mut packed[col..]);
+            }
+        });
+        for (row, packed) in panel.chunks_exact_mut(LANES).enumerate().skip(blocked) {
+            for (col, packed) in packed.iter_mut().enumerate() {
+                *packed = if col < width { values[row + col * self.col_stride] } else { 0.0 };
+            }
+        }
+    }
+
+    pub fn pack(&self) -> Packed {
+        let mut values = Buffer::dirty(self.rows * self.cols.next_multiple_of(LANES));
+        for (first, panel) in starts(self.cols).zip(values.chunks_exact_mut(self.rows * LANES)) {
+            self.pack_panel(first, panel);
+        }
+        Packed { values, depth: self.rows, cols: self.cols }
+    }
+}
+
+#[inline(always)]
+fn transpose_4x4<S: Simd>(simd: S, from: &[f32], stride: usize, to: &mut [f32]) {
+    let (a, b) = (f32x4::from_slice(simd, &from[..4]), f32x4::from_slice(simd, &from[stride..][..4]));
+    let (c, d) = (f32x4::from_slice(simd, &from[2 * stride..][..4]), f32x4::from_slice(simd, &from[3 * stride..][..4]));
+    let (even, odd) = (a.interleave(c), b.interleave(d));
+    let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+    for (row, vector) in [low.0, low.1, high.0, high.1].into_iter().enumerate() {
+        vector.store_slice(&mut to[row * LANES..][..4]);
+    }
+}
+
+/// A right factor as panels of `LANES` columns. The last panel must be readable to its full width.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    pub values: &'a [f32],
+    pub cols: usize,
+    pub row_stride: usize,
+    pub panel_stride: usize,
+}
+
+/// A matrix copied into contiguous panels.
+pub struct Packed {
+    values: Buffer,
+    depth: usize,
+    cols: usize,
+}
+
+impl Packed {
+    pub fn panels(&self) -> Panels<'_> {
+        Panels { values: &self.values, cols: self.cols, row_stride: LANES, panel_stride: self.depth * LANES }
+    }
+}
+
+/// Where a product goes: rows `row_stride` apart, replaced or added to.
+pub struct Target<'a> {
+    pub values: &'a mut [f32],
+    pub row_stride: usize,
+    pub add: bool,
+}
+
+impl<'a> Target<'a> {
+    pub fn set(values: &'a mut [f32], row_stride: usize) -> Self {
+        Self { values, row_stride, add: false }
+    }
+}
+
+/// `target (+)= a · b`, packing `b` first unless it is used too little for that to pay.
+pub fn product(a: Matrix, b: Matrix, target: Target) {
+    assert_eq!(a.cols, b.rows);
+    let compact = b.rows * b.row_stride <= MAX_DEPTH * LANES;
+    if b.col_stride == 1 && b.cols.is_multiple_of(LANES) && (compact || a.rows <= 2 * STRIP) {
+        multiply(a, Panels { values: b.values, cols: b.cols, row_stride: b.row_stride, panel_stride: LANES }, target);
+    } else {
+        multiply(a, b.pack().panels(), target);
+    }
+}
+
+/// `target (+)= a · b`.
+pub fn multiply(a: Matrix, b: Panels, target: Target) {
+    let panels = b.cols.div_ceil(LANES);
+    assert!((a.cols - 1) * b.row_stride + (panels - 1) * b.panel_stride + LANES <= b.values.len());
+    let depth_step = a.cols.div_ceil(a.cols.div_ceil(MAX_DEPTH));
+    vectorised!(simd => {
+        // AVX-512 has the registers for several panels at once.
+        let most = if native_lanes(simd) == LANES { 4 } else { 1 };
+        for first_row in (0..a.rows).step_by(MAX_ROWS) {
+            for skipped in (0..a.cols).step_by(depth_step) {
+                let block = Matrix {
+                    values: &a.values[first_row * a.row_stride + skipped * a.col_stride..],
+                    rows: MAX_ROWS.min(a.rows - first_row),
+                    cols: depth_step.min(a.cols - skipped),
+                    ..a
+                };
+                let mut panel = 0;
+                while panel < panels {
+                    let count = 1 << most.min(panels - panel).ilog2();
+                    let values = &b.values[skipped * b.row_stride + panel * b.panel_stride..];
+                    let b = Panels { values, cols: (count * LANES).min(b.cols - panel * LANES), ..b };
+                    let values = &mut target.values[first_row * target.row_stride + panel * LANES..];
+                    let target = Target { values, row_stride: target.row_stride, add: target.add || skipped > 0 };
+                    match count {
+                        4 if most > 1 => strips::<_, 4>(simd, block, b, target),
+                        2 if most > 1 => strips::<_, 2>(simd, block, b, target),
+                        _ => strips::<_, 1>(simd, block, b, target),
+                    }
+                    panel += count;
+                }
+            }
+        }
+    });
+}
+
+#[inline(always)]
+fn native_lanes<S: Simd>(_: S) -> usize {
+    S::f32s::LEN
+}
+
+#[inline(always)]
+fn strips<S: Simd, const PANELS: usize>(simd: S, a: Matrix, b: Panels, mut target: Target) {
+    let mut row = 0;
+    while row < a.rows {
+        // Two strips of four keep the FMA units busier than one of six and one of two.
+        row += match a.rows - row {
+            1 => strip::<S, 1, PANELS>(simd, a, b, &mut target, row),
+            2 | 3 => strip::<S, 2, PANELS>(simd, a, b, &mut target, row),
+            4 | 5 | 8 => strip::<S, 4, PANELS>(simd, a, b, &mut target, row),
+            _ => strip::<S, STRIP, PANELS>(simd, a, b, &mut target, row),
+        };
+    }
+}
+
+/// Computes `ROWS` rows from `first` on, and returns `ROWS`.
+#[inline(always)]
+fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(
+    simd: S,
+    a: Matrix,
+    b: Panels,
+    target: &mut Target,
+    first: usize,
+) -> usize {
+    let mut sums = [[splat(simd, 0.0); PANELS]; ROWS];
+    let (mut left, mut right) = (a.values[first * a.row_stride..].as_ptr(), b.values.as_ptr());
+    for _ in 0..a.cols {
+        let mut factors = [splat(simd, 0.0); PANELS];
+        for (panel, factor) in factors.iter_mut().enumerate() {
+            // SAFETY: `multiply` checked that every row of every panel lies within `b`.
+            *factor = Vector::load_array_ref(simd, unsafe { &*right.add(panel * b.panel_stride).cast() });
+        }
+        for (row, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: `a` was checked when it was made, and has `ROWS` rows from `first` on.
+            let scalar = splat(simd, unsafe { *left.add(row * a.row_stride) });
+            for (sum, factor) in sums.iter_mut().zip(factors) {
+                *sum = scalar.mul_add(factor, *sum);
+            }
+        }
+        (left, right) = (left.wrapping_add(a.col_stride), right.wrapping_add(b.row_stride));
+    }
+    for (row, sums) in sums.into_iter().enumerate() {
+        let values = &mut target.values[(first + row) * target.row_stride..][..b.cols];
+        for (panel, sum) in sums.into_iter().enumerate() {
+            if target.add {
+                add_to(simd, sum, values, panel * LANES);
+            } else {
+                store(sum, values, panel * LANES);
+            }
+        }
+    }
+    ROWS
+}

@@ -1,0 +1,30 @@
+//! Vectorised, threaded kernels.
+//!
+//! Work is cut up by shape alone and partial sums are added in a fixed order, so no result depends
+//! on the number of threads or on timing.
+
+mod activation;
+mod buffer;
+mod conv;
+mod direct;
+mod matmul;
+mod norm;
+mod simd;
+mod spectral;
+mod update;
+mod winograd;
+
+pub use activation::Activate;
+pub use buffer::{Buffer, floats, release_idle_buffers, storage};
+pub use conv::Conv;
+pub use norm::Norm;
+pub use spectral::Spectral;
+pub use update::update;
+
+/// Values per task in a pass over memory: enough to outweigh scheduling, few enough to stay in cache.
+const TASK_LEN: usize = 1 << 14;
+
+/// The length of a task that is made of whole rows.
+fn task_len(row_len: usize) -> usize {
+    TASK_LEN.div_ceil(row_len) * row_len
+}

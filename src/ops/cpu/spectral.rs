@@ -1,0 +1,190 @@
+//! The spectral convolution: each sample goes through all axes while it is in cache, and each mode is one product.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use rayon::prelude::*;
+
+use super::buffer::Interleaved;
+use super::matmul::{Matrix, Target, product};
+use super::simd::*;
+use super::{Buffer, TASK_LEN};
+use crate::ops::autodiff::{Kernel, Operands};
+use crate::ops::spectral::{Pass, kept_modes, passes};
+
+/// Columns of one product along an axis, so that its right factor stays in L2.
+const MAX_COLUMNS: usize = 256;
+
+#[derive(Debug)]
+pub struct Spectral {
+    shape: [usize; 5],
+    outputs: usize,
+    modes: usize,
+    passes: Arc<Vec<Pass>>,
+}
+
+/// The kept modes of a batch, `[sample, re/im, mode, channel]`.
+pub struct Spectrum(Buffer);
+
+impl std::fmt::Debug for Spectrum {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Spectrum")
+    }
+}
+
+impl Spectral {
+    pub fn new(shape: [usize; 5], outputs: usize, modes: [usize; 3]) -> Self {
+        type Cache = HashMap<[[usize; 3]; 2], Arc<Vec<Pass>>>;
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        let extent = [shape[1], shape[2], shape[3]];
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        let passes = cache.entry([extent, modes]).or_insert_with(|| Arc::new(passes(extent, modes))).clone();
+        Self { shape, outputs, modes: kept_modes(extent, modes).iter().product(), passes }
+    }
+
+    /// Rows in a mode's matrix: the real and the imaginary part of each sample.
+    fn rows(&self) -> usize {
+        2 * self.shape[0]
+    }
+
+    /// The values in one sample's spectrum.
+    fn sample_stride(&self, channels: usize) -> usize {
+        2 * self.modes * channels
+    }
+
+    fn analyse(&self, field: &[f32], channels: usize) -> Spectrum {
+        let mut spectrum = Buffer::dirty(self.shape[0] * self.sample_stride(channels));
+        let steps: Vec<_> =
+            self.passes.iter().map(|pass| (Matrix::new(&pass.matrix, pass.rows, pass.cols), pass.lines)).collect();
+        let samples =
+            spectrum.par_chunks_mut(self.sample_stride(channels)).zip(field.par_chunks(field.len() / self.shape[0]));
+        samples.for_each(|(to, from)| along_axes(&steps, from, None, to));
+        Spectrum(spectrum)
+    }
+
+    fn synthesise(&self, Spectrum(spectrum): &Spectrum, channels: usize, addend: Option<&[f32]>) -> Buffer {
+        let len = self.shape[1..4].iter().product::<usize>() * channels;
+        let mut field = Buffer::dirty(self.shape[0] * len);
+        let steps = self
+            .passes
+            .iter()
+            .rev()
+            .map(|pass| (Matrix::new(&pass.matrix, pass.rows, pass.cols).transposed(), pass.lines));
+        let steps: Vec<_> = steps.collect();
+        let samples = field.par_chunks_mut(len).zip(spectrum.par_chunks(self.sample_stride(channels))).enumerate();
+        samples.for_each(|(sample, (to, from))| {
+            along_axes(&steps, from, addend.map(|addend| &addend[sample * len..]), to)
+        });
+        field
+    }
+
+    /// One mode of a spectrum as `[2 · sample, channel]`, copied because its rows lie far apart.
+    fn read_mode<'a>(
+        &self,
+        Spectrum(spectrum): &Spectrum,
+        mode: usize,
+        channels: usize,
+        copy: &'a mut [f32],
+    ) -> Matrix<'a> {
+        for (row, copy) in copy.chunks_exact_mut(channels).take(self.rows()).enumerate() {
+            copy.copy_from_slice(&spectrum[(row * self.modes + mode) * channels..][..channels]);
+        }
+        Matrix::new(copy, self.rows(), channels)
+    }
+
+    /// Room for a mode's rows with `cols` columns.
+    fn scratch(&self, cols: usize) -> Buffer {
+        Buffer::dirty(self.rows() * cols)
+    }
+}
+
+/// Multiplies one sample by each `(matrix, lines)` in turn, viewing it as `[lines, matrix columns, rest]`.
+fn along_axes(steps: &[(Matrix, usize)], from: &[f32], addend: Option<&[f32]>, to: &mut [f32]) {
+    let [(matrix, lines), later @ ..] = steps else { return };
+    let (rows, cols) = matrix.shape();
+    let rest = from.len() / (lines * cols);
+    if !later.is_empty() {
+        let mut between = Buffer::dirty(lines * rows * rest);
+        along_axes(&steps[..1], from, None, &mut between);
+        return along_axes(later, &between, addend, to);
+    }
+    let tasks = to.par_chunks_mut(rows * rest).zip(from.par_chunks(cols * rest)).enumerate();
+    tasks.with_min_len(4 * TASK_LEN / (rows.max(cols) * rest) + 1).for_each(|(line, (to, from))| {
+        for first in (0..rest).step_by(MAX_COLUMNS) {
+            let block = Matrix::strided(&from[first..], cols, MAX_COLUMNS.min(rest - first), rest);
+            product(*matrix, block, Target::set(&mut to[first..], rest));
+        }
+        if let Some(addend) = addend {
+            accumulate(to, &addend[line * rows * rest..]);
+        }
+    });
+}
+
+impl Kernel for Spectral {
+    type Saved = Arc<Spectrum>;
+
+    fn output_shape(&self) -> [usize; 5] {
+        let [batch, nx, ny, nz, _] = self.shape;
+        [batch, nx, ny, nz, self.outputs]
+    }
+
+    fn forward(&self, Operands { input, weight, .. }: Operands, addend: Option<&[f32]>) -> (Buffer, Self::Saved) {
+        let (inputs, outputs) = (self.shape[4], self.outputs);
+        let spectrum = self.analyse(input, inputs);
+        let mut mixed = Buffer::dirty(self.shape[0] * self.sample_stride(outputs));
+        let shared = Interleaved::new(&mut mixed);
+        weight.par_chunks(inputs * 2 * outputs).enumerate().for_each_init(
+            || (self.scratch(inputs), self.scratch(2 * outputs)),
+            |(x, products), (mode, weight)| {
+                let x = self.read_mode(&spectrum, mode, inputs, x);
+                product(x, Matrix::new(weight, inputs, 2 * outputs), Target::set(products, 2 * outputs));
+                vectorised!(simd => for (sample, products) in products.chunks_exact(4 * outputs).enumerate() {
+                    let [re_re, re_im, im_re, im_im] = [0, 1, 2, 3].map(|part| &products[part * outputs..]);
+                    // SAFETY: this task alone has this mode of each row.
+                    let [re, im] = [0, 1].map(|part| unsafe { shared.part(((2 * sample + part) * self.modes + mode) * outputs, outputs) });
+                    for start in starts(outputs) {
+                        store(load(simd, re_re, start) - load(simd, im_im, start), re, start);
+                        store(load(simd, re_im, start) + load(simd, im_re, start), im, start);
+                    }
+                });
+            },
+        );
+        (self.synthesise(&Spectrum(mixed), outputs, addend), Arc::new(spectrum))
+    }
+
+    fn backward(
+        &self,
+        Operands { weight, .. }: Operands,
+        spectrum: &Self::Saved,
+        grad: &[f32],
+        input_wanted: bool,
+    ) -> [Option<Buffer>; 3] {
+        let (inputs, outputs) = (self.shape[4], self.outputs);
+        let Spectrum(grad) = self.analyse(grad, outputs);
+        let (mut weight_grad, mut unmixed) = (Buffer::dirty(weight.len()), Buffer::dirty(spectrum.0.len()));
+        let (shared, mode_len) = (Interleaved::new(&mut unmixed), inputs * 2 * outputs);
+        weight_grad.par_chunks_mut(mode_len).zip(weight.par_chunks(mode_len)).enumerate().for_each_init(
+            || (self.scratch(inputs), self.scratch(2 * outputs)),
+            |(x, products), (mode, (dw, weight))| {
+                // The gradient of the forward pass's four products: [[re, im], [im, -re]].
+                for (sample, products) in products.chunks_exact_mut(4 * outputs).enumerate() {
+                    let [re, im] =
+                        [0, 1].map(|part| &grad[((2 * sample + part) * self.modes + mode) * outputs..][..outputs]);
+                    for (part, (values, sign)) in
+                        products.chunks_exact_mut(outputs).zip([(re, 1.0), (im, 1.0), (im, 1.0), (re, -1.0)])
+                    {
+                        part.iter_mut().zip(values).for_each(|(part, value)| *part = sign * value);
+                    }
+                }
+                let products = Matrix::new(products, self.rows(), 2 * outputs);
+                product(self.read_mode(spectrum, mode, inputs, x).transposed(), products, Target::set(dw, 2 * outputs));
+                product(products, Matrix::new(weight, inputs, 2 * outputs).transposed(), Target::set(x, inputs));
+                for (row, dx) in x.chunks_exact(inputs).enumerate() {
+                    // SAFETY: this task alone has this mode of each row.
+                    unsafe { shared.part((row * self.modes + mode) * inputs, inputs) }.copy_from_slice(dx);
+                }
+            },
+        );
+        [input_wanted.then(|| self.synthesise(&Spectrum(unmixed), inputs, None)), Some(weight_grad), None]
+    }
+}

@@ -1,0 +1,63 @@
+//! The scores of a run's models, and pictures of them.
+
+mod curves;
+mod frames;
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use serde::{Serialize, Serializer};
+
+pub use curves::draw_error_by_step;
+pub use frames::{Filmstrip, shown_steps};
+
+use crate::files;
+use crate::metrics::Scores;
+
+const FONT: &str = "sans-serif";
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(serialize_with = "by_name")]
+    pub models: Vec<Entry>,
+    pub trajectories: usize,
+    pub steps: usize,
+}
+
+#[derive(Serialize)]
+pub struct Entry {
+    #[serde(skip)]
+    pub name: &'static str,
+    #[serde(flatten)]
+    pub scores: Scores,
+    #[serde(flatten)]
+    pub cost: Option<Cost>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Cost {
+    pub train_s: f64,
+    /// For all steps of all scored trajectories.
+    pub rollout_s: f64,
+    pub parameters: usize,
+}
+
+fn by_name<S: Serializer>(entries: &[Entry], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(entries.iter().map(|entry| (entry.name, entry)))
+}
+
+type Canvas<'a> = DrawingArea<BitMapBackend<'a>, Shift>;
+
+fn write_png(path: &Path, (width, height): (u32, u32), draw: impl FnOnce(&Canvas) -> Result<()>) -> Result<()> {
+    plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
+        .map_err(|_| anyhow!("the built-in font is invalid"))?;
+    let mut pixels = vec![u8::MAX; 3 * width as usize * height as usize];
+    draw(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area())?;
+    let mut bytes = Vec::new();
+    let mut encoder = png::Encoder::new(&mut bytes, width, height);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.write_header()?.write_image_data(&pixels)?;
+    files::write_atomically(path, &bytes)
+}

@@ -1,0 +1,9 @@
+//! Tests through the binary. They are one program, since each links the whole crate's dependencies.
+
+mod bad_input;
+mod devices;
+mod generate;
+mod own_data;
+mod pipeline;
+mod resume;
+mod support;
