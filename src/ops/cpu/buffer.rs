@@ -17,8 +17,8 @@ use super::simd::LANES;
 #[repr(C, align(64))]
 struct CacheLine([f32; LANES]);
 
-/// Dropped allocations by length.
-type Idle = BTreeMap<usize, Vec<Vec<CacheLine>>>;
+/// Dropped allocations, by length and by the thread that took them, whose cache may still hold them.
+type Idle = BTreeMap<(usize, Option<usize>), Vec<Vec<CacheLine>>>;
 
 fn idle() -> MutexGuard<'static, Idle> {
     static IDLE: Mutex<Idle> = Mutex::new(BTreeMap::new());
@@ -33,14 +33,15 @@ pub fn release_idle_buffers() {
 pub struct Buffer {
     lines: Vec<CacheLine>,
     len: usize,
+    thread: Option<usize>,
 }
 
 impl Buffer {
     /// `len` floats of any value.
     pub fn dirty(len: usize) -> Self {
-        let count = len.div_ceil(LANES);
-        let recycled = idle().get_mut(&count).and_then(Vec::pop);
-        let mut buffer = Self { lines: recycled.unwrap_or_else(|| bytemuck::zeroed_vec(count)), len };
+        let (count, thread) = (len.div_ceil(LANES), rayon::current_thread_index());
+        let recycled = idle().get_mut(&(count, thread)).and_then(Vec::pop);
+        let mut buffer = Self { lines: recycled.unwrap_or_else(|| bytemuck::zeroed_vec(count)), len, thread };
         if cfg!(test) {
             // So that a kernel that leaves a value unwritten fails its test.
             buffer.fill(f32::NAN);
@@ -65,7 +66,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         let lines = std::mem::take(&mut self.lines);
-        idle().entry(lines.len()).or_default().push(lines);
+        idle().entry((lines.len(), self.thread)).or_default().push(lines);
     }
 }
 

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::simd::*;
-use super::{Buffer, direct, task_len, winograd};
+use super::{Buffer, TASK_LEN, direct, task_len, winograd};
 use crate::ops::ConvAxis;
 use crate::ops::autodiff::{Kernel, Operands};
 
@@ -75,6 +75,17 @@ fn column_sums(matrix: &[f32], cols: usize) -> Buffer {
     let mut total = Buffer::zeros(cols);
     for part in parts.collect::<Vec<_>>() {
         accumulate(&mut total, &part);
+    }
+    total
+}
+
+/// Adds up equally long buffers, in order.
+pub(super) fn sum_of_parts(mut parts: Vec<Buffer>) -> Buffer {
+    let (mut total, task_len) = (parts.remove(0), TASK_LEN.div_ceil(parts.len() + 1).next_multiple_of(16 * LANES));
+    if !parts.is_empty() {
+        total.par_chunks_mut(task_len).enumerate().for_each(|(task, total)| {
+            parts.iter().for_each(|part| accumulate(total, &part[task * task_len..]));
+        });
     }
     total
 }

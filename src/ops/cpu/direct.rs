@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
+use super::conv::sum_of_parts;
 use super::matmul::{Matrix, STRIP, Target, multiply, product};
 use super::simd::*;
-use super::{Buffer, Conv, TASK_LEN};
+use super::{Buffer, Conv};
 use crate::grid::unravel;
 use crate::ops::ConvAxis;
 use crate::ops::autodiff::Operands;
@@ -142,10 +143,6 @@ pub fn backward(
         }
         dw
     });
-    let mut parts: Vec<Buffer> = parts.collect();
-    let mut weight_grad = parts.remove(0);
-    weight_grad.par_chunks_mut(TASK_LEN / 4).enumerate().for_each(|(task, total)| {
-        parts.iter().for_each(|part| accumulate(total, &part[task * TASK_LEN / 4..]));
-    });
+    let weight_grad = sum_of_parts(parts.collect());
     (input_wanted.then_some(input_grad), weight_grad)
 }

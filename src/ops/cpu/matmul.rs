@@ -129,6 +129,22 @@ pub fn product(a: Matrix, b: Matrix, target: Target) {
     }
 }
 
+/// `a · b` where that is known to be symmetric, for little more than half the work.
+pub fn symmetric_product(a: Matrix, b: Matrix) -> Buffer {
+    let (side, packed) = (a.rows, b.pack());
+    let mut result = Buffer::dirty(side * side);
+    for first in starts(side) {
+        let cols = LANES.min(side - first);
+        let panel = Panels { values: &packed.values[first * b.rows..], cols, ..packed.panels() };
+        multiply(Matrix { rows: first + cols, ..a }, panel, Target::set(&mut result[first..], side));
+        let (above, rows) = result.split_at_mut(first * side);
+        for (col, row) in (first..first + cols).zip(rows.chunks_exact_mut(side)) {
+            row.iter_mut().zip(above.chunks_exact(side)).for_each(|(value, mirror)| *value = mirror[col]);
+        }
+    }
+    result
+}
+
 /// `target (+)= a · b`.
 pub fn multiply(a: Matrix, b: Panels, target: Target) {
     let panels = b.cols.div_ceil(LANES);

@@ -5,7 +5,7 @@ use burn::backend::Flex;
 use burn::backend::flex::FlexTensor;
 use rayon::prelude::*;
 
-use super::matmul::{Matrix, Target, multiply, product};
+use super::matmul::{Matrix, Target, product, symmetric_product};
 use super::simd::*;
 use super::{Buffer, TASK_LEN, floats, storage};
 use crate::ops::update::{ADAM_EPSILON, MUON_EPSILON, MUON_MOMENTUM, NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS};
@@ -98,17 +98,9 @@ impl Step<'_> {
 /// Every step multiplies by a polynomial in `XᵀX`, so all of them can be taken on that small matrix.
 fn orthogonalising_factor(x: Matrix) -> Buffer {
     let (side, [a, b, c]) = (x.shape().1, NEWTON_SCHULZ);
-    let mut gram = Buffer::dirty(side * side);
-    product(x.transposed(), x, Target::set(&mut gram, side));
-    let times = |left: &[f32], right: &[f32]| {
-        let mut result = Buffer::dirty(side * side);
-        multiply(
-            Matrix::new(left, side, side),
-            Matrix::new(right, side, side).pack().panels(),
-            Target::set(&mut result, side),
-        );
-        result
-    };
+    let mut gram = symmetric_product(x.transposed(), x);
+    let times =
+        |left: &[f32], right: &[f32]| symmetric_product(Matrix::new(left, side, side), Matrix::new(right, side, side));
     let mut factor: Option<Buffer> = None;
     for step in 1..=NEWTON_SCHULZ_STEPS {
         let mut polynomial = times(&gram, &gram);

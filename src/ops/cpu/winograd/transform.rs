@@ -4,6 +4,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2 as NEAR, SQRT_2 as FAR};
 
+use crate::ops::cpu::Buffer;
 use crate::ops::cpu::simd::*;
 
 /// The Lagrange weights of the near and the far pair of points.
@@ -11,19 +12,24 @@ const NEAR_WEIGHT: f32 = -2.0 / 3.0;
 const FAR_WEIGHT: f32 = 1.0 / 6.0;
 
 /// A linear map along one axis.
-pub trait Line<const IN: usize, const OUT: usize> {
+pub trait Line<const IN: usize, const OUT: usize>: Copy {
     fn apply<S: Simd>(values: [Vector<S>; IN]) -> [Vector<S>; OUT];
 }
 
 /// `Bᵀ`.
+#[derive(Clone, Copy)]
 pub struct Input;
 /// `Aᵀ`.
+#[derive(Clone, Copy)]
 pub struct Output;
 /// `A`.
+#[derive(Clone, Copy)]
 pub struct OutputTransposed;
 /// `G`.
+#[derive(Clone, Copy)]
 pub struct Weight;
 /// `Gᵀ`.
+#[derive(Clone, Copy)]
 pub struct WeightTransposed;
 
 impl Line<6, 6> for Input {
@@ -85,31 +91,52 @@ impl Line<6, 3> for WeightTransposed {
     }
 }
 
-/// Applies `L` along each axis of a square, or of a cube if `deep`. Indices are in C order.
-#[inline(always)]
-pub fn transform<S: Simd, L: Line<IN, OUT>, const IN: usize, const OUT: usize>(
-    simd: S,
-    _: L,
-    deep: bool,
-    read: impl Fn(usize) -> Vector<S>,
-    mut write: impl FnMut(usize, Vector<S>),
-) {
-    if !deep {
-        return square::<S, L, IN, OUT>(simd, read, write);
+/// Up to 6 by 6 vectors.
+type Square = [[[f32; LANES]; 6]; 6];
+
+/// Applies a `Line` along each axis of a square or a cube. It owns the room between the passes,
+/// because clearing that on the stack for every tile would cost a fifth of the time.
+pub struct Transformer {
+    cube: bool,
+    scratch: Buffer,
+}
+
+impl Transformer {
+    pub fn new(cube: bool) -> Self {
+        Self { cube, scratch: Buffer::dirty(7 * 36 * LANES) }
     }
-    let mut pillars = [[[splat(simd, 0.0); IN]; OUT]; OUT];
-    for plane in 0..IN {
-        square::<S, L, IN, OUT>(
-            simd,
-            #[inline(always)]
-            |index| read(plane * IN * IN + index),
-            #[inline(always)]
-            |index, vector| pillars.as_flattened_mut()[index][plane] = vector,
-        );
-    }
-    for (index, &pillar) in pillars.as_flattened().iter().enumerate() {
-        for (plane, &vector) in L::apply(pillar).iter().enumerate() {
-            write(plane * OUT * OUT + index, vector);
+
+    /// Indices are in C order.
+    #[inline(always)]
+    pub fn apply<S: Simd, L: Line<IN, OUT>, const IN: usize, const OUT: usize>(
+        &mut self,
+        simd: S,
+        _: L,
+        read: impl Fn(usize) -> Vector<S>,
+        mut write: impl FnMut(usize, Vector<S>),
+    ) {
+        let [between, planes @ ..] = bytemuck::cast_slice_mut::<f32, Square>(&mut self.scratch) else { return };
+        if !self.cube {
+            return square::<S, L, IN, OUT>(simd, between, read, write);
+        }
+        for (plane, values) in planes[..IN].iter_mut().enumerate() {
+            square::<S, L, IN, OUT>(
+                simd,
+                between,
+                #[inline(always)]
+                |index| read(plane * IN * IN + index),
+                #[inline(always)]
+                |index, vector| vector.store_array(&mut values.as_flattened_mut()[index]),
+            );
+        }
+        for index in 0..OUT * OUT {
+            line::<S, L, IN, OUT>(
+                simd,
+                #[inline(always)]
+                |plane| Vector::load_array_ref(simd, &planes[plane].as_flattened()[index]),
+                #[inline(always)]
+                |plane, vector| write(plane * OUT * OUT + index, vector),
+            );
         }
     }
 }
@@ -117,22 +144,41 @@ pub fn transform<S: Simd, L: Line<IN, OUT>, const IN: usize, const OUT: usize>(
 #[inline(always)]
 fn square<S: Simd, L: Line<IN, OUT>, const IN: usize, const OUT: usize>(
     simd: S,
+    between: &mut Square,
     read: impl Fn(usize) -> Vector<S>,
     mut write: impl FnMut(usize, Vector<S>),
 ) {
-    let mut columns = [[splat(simd, 0.0); IN]; OUT];
-    for row in 0..IN {
-        let mut line = [splat(simd, 0.0); IN];
-        for (col, vector) in line.iter_mut().enumerate() {
-            *vector = read(row * IN + col);
-        }
-        for (column, &vector) in columns.iter_mut().zip(&L::apply(line)) {
-            column[row] = vector;
-        }
+    for (row, between) in between[..IN].iter_mut().enumerate() {
+        line::<S, L, IN, OUT>(
+            simd,
+            #[inline(always)]
+            |col| read(row * IN + col),
+            #[inline(always)]
+            |col, vector| vector.store_array(&mut between[col]),
+        );
     }
-    for (col, &column) in columns.iter().enumerate() {
-        for (row, &vector) in L::apply(column).iter().enumerate() {
-            write(row * OUT + col, vector);
-        }
+    for col in 0..OUT {
+        line::<S, L, IN, OUT>(
+            simd,
+            #[inline(always)]
+            |row| Vector::load_array_ref(simd, &between[row][col]),
+            #[inline(always)]
+            |row, vector| write(row * OUT + col, vector),
+        );
+    }
+}
+
+#[inline(always)]
+fn line<S: Simd, L: Line<IN, OUT>, const IN: usize, const OUT: usize>(
+    simd: S,
+    read: impl Fn(usize) -> Vector<S>,
+    mut write: impl FnMut(usize, Vector<S>),
+) {
+    let mut values = [splat(simd, 0.0); IN];
+    for (index, value) in values.iter_mut().enumerate() {
+        *value = read(index);
+    }
+    for (index, &value) in L::apply(values).iter().enumerate() {
+        write(index, value);
     }
 }
