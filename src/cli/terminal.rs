@@ -62,8 +62,11 @@ impl Progress for Terminal {
 
     fn advance(&self, done: f64, detail: &str) {
         let Some(job) = &mut *self.job() else { return };
-        let left = job.started.elapsed().mul_f64(((1.0 - done) / (done - job.done_at_start).max(1e-9)).max(0.0));
-        let message = format!("{} left, {detail}", FormattedDuration(left));
+        let mut message = detail.to_owned();
+        if done > job.done_at_start {
+            let left = job.started.elapsed().mul_f64((1.0 - done).max(0.0) / (done - job.done_at_start));
+            message = format!("{} left, {detail}", FormattedDuration(left));
+        }
         if !job.bar.is_hidden() {
             job.bar.set_position((done * TICKS) as u64);
             job.bar.set_message(message);

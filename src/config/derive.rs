@@ -1,7 +1,7 @@
 //! The defaults, with every size derived from the data's shape.
 
 use super::{
-    Autoencoder, Config, Data, DeviceChoice, Fno, Generate, Levels, Loss, Optimizer, PerAxis, Precision, Problem,
+    Autoencoder, Config, Data, DeviceChoice, Fno, Generate, Levels, Loss, OneOrEach, Optimizer, Precision, Problem,
     Propagator, Schedule, Style, Train,
 };
 use crate::grid::{Boundary, Grid};
@@ -16,12 +16,16 @@ impl Config {
     pub fn derived(name: &str, grid: &Grid, channels: usize, frames: usize) -> Self {
         let (patch, levels) = compression(grid);
         let factors: Vec<usize> = patch.iter().map(|patch| patch << (levels - 1)).collect();
-        let latent_cells: usize = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.div_ceil(factor)).product();
-        // A level narrower than its patch would lose detail before learning anything.
-        let narrowest = (channels * patch.iter().product::<usize>()).next_multiple_of(16).clamp(32, 128);
-        let widths = (0..levels).rev().map(|above| (128 >> above).max(narrowest)).collect();
-        let side = Levels { widths, blocks: vec![1; levels], modes: Vec::new() };
-        let batch = |cells: usize, budget: usize| (budget / cells).clamp(2, 16);
+        let latent: Vec<usize> = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.div_ceil(factor)).collect();
+        let latent_channels = (channels * factors.iter().product::<usize>() / 4).next_multiple_of(4).clamp(8, 64);
+        // Widths are whole vectors, and leave room beside the values that pass through them.
+        let width = |values: usize, least: usize| (2 * values).next_multiple_of(16).clamp(least, 128);
+        let (finest, coarsest) = (width(channels * patch.iter().product::<usize>(), 32), width(latent_channels, 64));
+        let widths = (0..levels).rev().map(|above| (coarsest >> above).next_multiple_of(16).max(finest)).collect();
+        let side = Levels { widths, blocks: OneOrEach::All(1), modes: Vec::new() };
+        let modes =
+            |shape: &[usize], most: usize| OneOrEach::Each(shape.iter().map(|len| (len / 2).clamp(1, most)).collect());
+        let batch = |cells: usize, budget: usize| (budget / cells).clamp(4, 16);
         let unroll = frames.saturating_sub(1).clamp(1, 2);
         let flat = grid.dims() == 2;
         Self {
@@ -43,8 +47,8 @@ impl Config {
             generate: None,
             autoencoder: Autoencoder {
                 style: Style::Compact,
-                patch: PerAxis::Each(patch),
-                latent_channels: (channels * factors.iter().product::<usize>() / 4).next_multiple_of(8).clamp(16, 64),
+                patch: OneOrEach::Each(patch),
+                latent_channels,
                 groups: 8,
                 bottleneck_blocks: 0,
                 attention: false,
@@ -53,49 +57,54 @@ impl Config {
                 train: Train { minutes: Some(2.0), batch: batch(grid.cells(), 1 << 17), ..Train::default() },
             },
             propagator: Propagator {
-                width: if latent_cells <= 128 { 128 } else { 64 },
-                blocks: 3,
-                dilations: vec![1, 2, 1],
-                modes: PerAxis::All(0),
+                width: width(latent_channels, 48),
+                blocks: 4,
+                dilations: vec![1, 1],
+                modes: modes(&latent, 4),
                 increment: true,
                 cell_bias: true,
                 copies: 8,
-                train: Train { minutes: Some(6.0), batch: batch(latent_cells, 1 << 12), unroll, ..Train::default() },
+                train: Train {
+                    minutes: Some(6.0),
+                    batch: batch(latent.iter().product(), 1 << 11),
+                    unroll,
+                    learning_rate: 3e-3,
+                    muon_learning_rate: 0.015,
+                    weight_decay: 0.01,
+                    ..Train::default()
+                },
             },
             fno: Fno {
                 width: if flat { 32 } else { 16 },
-                modes: PerAxis::Each(grid.shape.iter().map(|len| (len / 2).min(if flat { 12 } else { 8 })).collect()),
+                modes: modes(&grid.shape, if flat { 8 } else { 6 }),
                 layers: 4,
-                projection: 64,
+                projection: 32,
                 increment: true,
                 cell_bias: true,
-                train: Train {
-                    batch: batch(grid.cells(), 1 << 15),
-                    unroll,
-                    optimizer: Optimizer::AdamW,
-                    learning_rate: 3e-3,
-                    ..Train::default()
-                },
+                train: Train { batch: batch(grid.cells(), 1 << 15), ..Train::default() },
             },
         }
     }
 }
 
-/// The patch on each axis and the number of levels, for a latent of 8 to 20 cells along the longest axis.
+/// The patch on each axis and the number of levels, for a latent of about 16 cells a side in 2D and 8 in 3D.
+///
+/// On a small budget, that trains to a lower error than a coarser and wider latent of the same size.
 fn compression(grid: &Grid) -> (Vec<usize>, usize) {
     let (shortest, longest) = (grid.shape.iter().min().unwrap_or(&1), grid.shape.iter().max().unwrap_or(&1));
-    let largest_patch = if grid.dims() == 2 { 4 } else { 2 };
-    let mut levels = if *shortest < 4 { 1 } else { 2 };
-    while longest / (largest_patch << (levels - 1)) > 20 && shortest >> levels >= 4 {
+    let (largest_patch, fewest_cells) = if grid.dims() == 2 { (4, 12) } else { (2, 6) };
+    let mut levels = 1;
+    while longest / (largest_patch << (levels - 1)) > 2 * fewest_cells && shortest >> levels >= 4 {
         levels += 1;
     }
     let halving = 1 << (levels - 1);
     let patch = |&len: &usize| {
-        let ideal = 1 << (len / halving / 6).clamp(1, largest_patch).ilog2();
+        let least = if len / halving >= 8 { 2 } else { 1 };
+        let ideal = 1 << (len / halving / fewest_cells).clamp(least, largest_patch).ilog2();
         // One that divides the axis spares the padding, which a periodic axis would feel as a seam.
         [ideal, ideal - 1, ideal + 1, ideal / 2]
             .into_iter()
-            .find(|patch| len.is_multiple_of(patch * halving))
+            .find(|&patch| patch >= least && len.is_multiple_of(patch * halving))
             .unwrap_or(ideal)
     };
     (grid.shape.iter().map(patch).collect(), levels)

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 
-use super::{Config, Generate, Levels, PerAxis, Stage, Train};
+use super::{Config, Generate, Levels, OneOrEach, Stage, Train};
 
 const WIDTH: RangeInclusive<usize> = 1..=16_384;
 const BLOCKS: RangeInclusive<usize> = 0..=256;
@@ -23,10 +23,10 @@ fn within<T: PartialOrd + Display>(
     Ok(())
 }
 
-fn each(values: &PerAxis<usize>) -> Vec<usize> {
+fn each(values: &OneOrEach<usize>) -> Vec<usize> {
     match values {
-        PerAxis::All(value) => vec![*value],
-        PerAxis::Each(values) => values.clone(),
+        OneOrEach::All(value) => vec![*value],
+        OneOrEach::Each(values) => values.clone(),
     }
 }
 
@@ -91,18 +91,14 @@ impl Levels {
     fn check_limits(&self, key: &str) -> Result<()> {
         let levels = self.widths.len();
         within(&format!("the length of {key}.widths"), [levels], 1..=12)?;
-        ensure!(
-            self.blocks.len() == levels,
-            "{key}.blocks has {} entries and {key}.widths has {levels}; give both one for each level",
-            self.blocks.len()
-        );
+        let blocks = self.blocks.expand(levels, &format!("{key}.blocks"), "levels")?;
         ensure!(
             self.modes.len() <= levels,
             "{key}.modes has {} entries, but there are only {levels} levels",
             self.modes.len()
         );
         within(&format!("{key}.widths"), self.widths.iter().copied(), WIDTH)?;
-        within(&format!("{key}.blocks"), self.blocks.iter().copied(), BLOCKS)?;
+        within(&format!("{key}.blocks"), blocks, BLOCKS)?;
         within(&format!("{key}.modes"), self.modes.iter().copied(), MODES)
     }
 }

@@ -54,7 +54,7 @@ pub struct Data {
     pub axes: Option<String>,
     pub fields: Option<Vec<String>>,
     pub time_stride: usize,
-    pub boundary: Option<PerAxis<Boundary>>,
+    pub boundary: Option<OneOrEach<Boundary>>,
     pub symmetries: Option<Symmetries>,
     pub validation_fraction: f64,
     pub test_fraction: f64,
@@ -94,7 +94,7 @@ pub enum Problem {
 pub struct Autoencoder {
     pub style: Style,
     /// Cells folded into channels before the first level.
-    pub patch: PerAxis<usize>,
+    pub patch: OneOrEach<usize>,
     pub latent_channels: usize,
     pub groups: usize,
     pub bottleneck_blocks: usize,
@@ -116,7 +116,7 @@ pub enum Style {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Levels {
     pub widths: Vec<usize>,
-    pub blocks: Vec<usize>,
+    pub blocks: OneOrEach<usize>,
     /// Of the spectral block that ends a level. A level with 0, or past the end, has none.
     pub modes: Vec<usize>,
 }
@@ -128,7 +128,7 @@ pub struct Propagator {
     /// Of the convolutions in a block.
     pub dilations: Vec<usize>,
     /// Of a spectral layer in each block; 0 for none.
-    pub modes: PerAxis<usize>,
+    pub modes: OneOrEach<usize>,
     pub increment: bool,
     pub cell_bias: bool,
     /// Symmetric copies of each trajectory in the latent cache.
@@ -139,7 +139,7 @@ pub struct Propagator {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fno {
     pub width: usize,
-    pub modes: PerAxis<usize>,
+    pub modes: OneOrEach<usize>,
     pub layers: usize,
     pub projection: usize,
     pub increment: bool,
@@ -189,24 +189,28 @@ pub enum Schedule {
     Linear,
 }
 
-/// One value for all axes, or one for each.
+/// One value for all axes or levels, or one for each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(
     untagged,
-    expecting = "expected one value, or a list with one for each axis (a boundary is \"periodic\" or \"wall\", a size is a whole number)"
+    expecting = "expected one value, or a list with one for each axis or level (a boundary is \"periodic\" or \"wall\", a size is a whole number)"
 )]
-pub enum PerAxis<T> {
+pub enum OneOrEach<T> {
     All(T),
     Each(Vec<T>),
 }
 
-impl<T: Clone> PerAxis<T> {
-    pub fn expand(&self, dims: usize, key: &str) -> Result<Vec<T>> {
+impl<T: Clone> OneOrEach<T> {
+    pub fn per_axis(&self, dims: usize, key: &str) -> Result<Vec<T>> {
+        self.expand(dims, key, "axes")
+    }
+
+    pub fn expand(&self, count: usize, key: &str, things: &str) -> Result<Vec<T>> {
         let values = match self {
-            Self::All(value) => vec![value.clone(); dims],
+            Self::All(value) => vec![value.clone(); count],
             Self::Each(values) => values.clone(),
         };
-        ensure!(values.len() == dims, "{key} has {} entries, but the grid has {dims} axes", values.len());
+        ensure!(values.len() == count, "{key} has {} entries, but there are {count} {things}", values.len());
         Ok(values)
     }
 }

@@ -25,8 +25,8 @@ pub struct Description {
 
 impl Description {
     /// The axes of every array that we write.
-    pub fn written_axes(dims: usize) -> String {
-        format!("n t c {}", ["x", "y", "z"][..dims].join(" "))
+    pub fn written_axes(space: &[char]) -> String {
+        space.iter().fold("n t c".to_owned(), |axes, name| format!("{axes} {name}"))
     }
 
     pub fn path(array: &Path) -> PathBuf {

@@ -14,6 +14,8 @@ pub struct Layout {
     pub frames: usize,
     pub fields: Vec<String>,
     pub grid: Grid,
+    /// The letters of the grid's axes, in its order.
+    pub axis_names: Vec<char>,
     /// The time between the frames that are kept, if the source states it.
     pub time_step: Option<f64>,
     pub symmetries: Symmetries,
@@ -54,7 +56,7 @@ impl Layout {
             "data.axes is \"{names}\", which makes a spatial axis one cell long; name a spare axis c, or remove it from the array"
         );
         let boundary = match (&settings.boundary, description) {
-            (Some(boundary), _) => boundary.expand(space.len(), "data.boundary")?,
+            (Some(boundary), _) => boundary.per_axis(space.len(), "data.boundary")?,
             (None, Some(description)) => description.boundary.clone(),
             (None, None) => vec![Boundary::Wall; space.len()],
         };
@@ -72,6 +74,7 @@ impl Layout {
             frames: len(time_axis).div_ceil(time_stride),
             fields,
             grid: Grid { shape: lengths, boundary },
+            axis_names: space.iter().flatten().map(|&axis| letters[axis]).collect(),
             time_step: description.and_then(|description| Some(description.time_step? * time_stride as f64)),
             symmetries: settings
                 .symmetries

@@ -44,6 +44,23 @@ impl Dataset {
         Ok(Self { path: path.clone(), layout, selection, array })
     }
 
+    /// Reads the spatial axes in this order, if they are the ones that the source has.
+    pub fn order_axes(&mut self, names: &[char]) {
+        let Layout { grid, axis_names, .. } = &mut self.layout;
+        let order: Vec<usize> =
+            names.iter().filter_map(|name| axis_names.iter().position(|known| known == name)).collect();
+        if order.len() == names.len() && order.len() == grid.dims() {
+            fn permute<T: Copy>(values: &mut [T], order: &[usize]) {
+                let old = values.to_vec();
+                values.iter_mut().zip(order).for_each(|(value, &from)| *value = old[from]);
+            }
+            permute(&mut self.selection.space_axes[3 - order.len()..], &order);
+            permute(&mut grid.shape, &order);
+            permute(&mut grid.boundary, &order);
+            permute(axis_names, &order);
+        }
+    }
+
     /// Whether the source names its own axes.
     pub fn is_described(path: &Path) -> bool {
         Description::path(path).exists()

@@ -175,7 +175,7 @@ impl<'a> Session<'a> {
 
     fn action(&self, stage: Stage, record: &Record, overwrite: bool) -> Result<Action> {
         // Only a new autoencoder may start the run afresh on other data.
-        if !(overwrite && stage == Stage::Autoencoder) && !self.folder.path(stage, State::Checkpoint).exists() {
+        if stage != Stage::Autoencoder || !(overwrite || self.folder.path(stage, State::Checkpoint).exists()) {
             for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
                 if let Ok(Some(saved)) = self.finished(other) {
                     self.require_same(other, &saved.record.shared_settings(), &record.shared_settings())?;

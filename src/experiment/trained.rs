@@ -144,7 +144,8 @@ impl TrainedRun {
         if !self.is_set("data.boundary") {
             settings.boundary = None;
         }
-        let data = Dataset::open(&settings)?;
+        let mut data = Dataset::open(&settings)?;
+        data.order_axes(&trained.layout.axis_names);
         let (old, new, name) = (&trained.layout, &data.layout, source.display());
         ensure!(
             new.grid.shape == old.grid.shape,
@@ -267,7 +268,7 @@ impl TrainedRun {
             "steps": steps,
         }});
         let description = Description {
-            axes: Description::written_axes(trained.layout.grid.dims()),
+            axes: Description::written_axes(&trained.layout.axis_names),
             fields: trained.layout.fields.clone(),
             boundary: trained.layout.grid.boundary.clone(),
             time_step: trained.layout.time_step,

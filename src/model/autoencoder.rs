@@ -15,7 +15,7 @@ use crate::ops::Activation::Silu;
 const HEAD_GROUPS: usize = 8;
 
 pub fn build(settings: &Autoencoder, data: FieldShape) -> Result<Network> {
-    let patch = settings.patch.expand(data.grid.dims(), "autoencoder.patch")?;
+    let patch = settings.patch.per_axis(data.grid.dims(), "autoencoder.patch")?;
     let mut builder = Builder::new("encoder", &data.grid, data.channels);
     let pad = builder.resize(&padded(&data.grid, &patch, settings.encoder.widths.len())?);
     let encoder = Layer::Sequence(vec![pad, builder.fold(&patch), encoder(&mut builder, settings)?]);
@@ -108,8 +108,8 @@ fn blocks(
     modes_key: &str,
 ) -> Result<Vec<Layer>> {
     let (width, zero) = (side.widths[level], settings.style == Style::Compact);
-    let mut layers: Vec<_> =
-        (0..side.blocks[level]).map(|_| builder.residual_block(width, settings.groups, zero)).collect();
+    let count = side.blocks.expand(side.widths.len(), "blocks", "levels")?[level];
+    let mut layers: Vec<_> = (0..count).map(|_| builder.residual_block(width, settings.groups, zero)).collect();
     if builder.channels != width {
         layers.push(builder.conv(ConvSpec::new(width, 1)));
     }

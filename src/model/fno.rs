@@ -8,7 +8,7 @@ use crate::nn::{Builder, ConvSpec};
 use crate::ops::Activation::Gelu;
 
 pub fn build(settings: &Fno, data: FieldShape) -> Result<Network> {
-    let modes = settings.modes.expand(data.grid.dims(), "fno.modes")?;
+    let modes = settings.modes.per_axis(data.grid.dims(), "fno.modes")?;
     let mut builder = Builder::new("fno", &data.grid, data.channels);
     let lift = ConvSpec::outer(settings.width, 1);
     let mut layers = if settings.cell_bias {

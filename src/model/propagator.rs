@@ -12,7 +12,7 @@ const HEAD_GROUPS: usize = 32;
 
 pub fn build(settings: &Propagator, latent: FieldShape) -> Result<Network> {
     let Propagator { width, increment, .. } = *settings;
-    let modes = settings.modes.expand(latent.grid.dims(), "propagator.modes")?;
+    let modes = settings.modes.per_axis(latent.grid.dims(), "propagator.modes")?;
     let mut builder = Builder::new("propagator", &latent.grid, latent.channels);
     let mut layers = vec![builder.conv(ConvSpec::outer(width, 1))];
     layers.extend(settings.cell_bias.then(|| builder.cell_bias()));

@@ -4,7 +4,7 @@ use rand::RngExt;
 use safetensors::SafeTensors;
 
 use super::*;
-use crate::config::{Overrides, PerAxis, Style};
+use crate::config::{OneOrEach, Overrides, Style};
 use crate::grid::Boundary::{self, Periodic, Wall};
 use crate::testing::{assert_close, for_cases, noise, pick, relative_error};
 
@@ -90,8 +90,12 @@ fn derived_networks_fit_any_grid_and_every_parameter_gets_a_gradient() {
         let channels = random.random_range(1..4);
         let mut config = narrow_config(&grid, channels);
         config.autoencoder.style = pick(random, &[Style::Compact, Style::Paper]);
+        if grid.shape.iter().all(|&len| len >= 10) {
+            config.autoencoder.encoder.widths.push(12);
+            config.autoencoder.decoder.widths.push(8);
+        }
         (config.autoencoder.attention, config.fno.cell_bias) = random.random();
-        config.propagator.modes = PerAxis::All(random.random_range(0..2));
+        config.propagator.modes = OneOrEach::All(random.random_range(0..2));
         for stage in Stage::ALL {
             let network = Network::new(stage, &config, &grid, channels).unwrap();
             for (parameter, gradient) in network.parameters.iter().zip(&output_and_gradients(&network, 2, 1)[2..]) {
@@ -108,7 +112,8 @@ fn the_autoencoder_commutes_with_shifts_along_periodic_axes_only() {
     let error = |style, boundary: Boundary| {
         let grid = Grid { shape: vec![12, 20], boundary: vec![boundary, Wall] };
         let mut config = narrow_config(&grid, 2);
-        (config.autoencoder.style, config.autoencoder.patch) = (style, PerAxis::All(2));
+        (config.autoencoder.style, config.autoencoder.patch) = (style, OneOrEach::All(2));
+        (config.autoencoder.encoder.widths, config.autoencoder.decoder.widths) = (vec![6, 10], vec![8, 12]);
         let network = Network::new(Stage::Autoencoder, &config, &grid, 2).unwrap();
         let model = Model { weights: hashed_weights(&network), network };
         let forward = |values| ops::values(model.forward(model.network.input.field(values, &Device::flex())));

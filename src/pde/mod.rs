@@ -43,7 +43,7 @@ impl Simulation {
             None => origin["seed"] = seed.into(),
         }
         let description = Description {
-            axes: Description::written_axes(2),
+            axes: Description::written_axes(&['x', 'y']),
             fields: vec!["vorticity".into()],
             boundary: vec![Boundary::Periodic; 2],
             time_step: Some(1.0),

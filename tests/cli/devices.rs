@@ -17,7 +17,9 @@ fn wgpu_trains_the_same_models_as_the_cpu() {
         let budgets =
             stages.map(|stage| format!("--set {stage}.train.steps={steps} --set {stage}.train.warmup=0")).join(" ");
         let settings = format!("{common} {more} {budgets} --set run={run} --set device={device}");
-        sandbox.text(&format!("run {settings}"));
+        let (status, _, log) = sandbox.attempt(&format!("run {settings}"));
+        assert!(status == Some(0) && log.contains("(wgpu)") == (device == "wgpu"), "{log}");
+        println!("{}", log.lines().next().unwrap());
         let report = sandbox.json(&format!("bench-fno {settings}"));
         (report, stages.map(|stage| sandbox.weights(run, stage)))
     };

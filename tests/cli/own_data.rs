@@ -7,13 +7,14 @@ fn an_array_needs_only_its_axes() {
     let sandbox = Sandbox::new();
     let shape = [30, 6, 21, 34];
     sandbox.save("my.npy", &shape, &array(shape, |[n, t, x, y]| wave([n, t, x, y, 0])));
-    let report = sandbox.json("run my.npy --set data.axes=n~t~x~y --set autoencoder.train.steps=60 --set propagator.train.steps=60 --set device=cpu");
+    let report = sandbox.json("run my.npy --set data.axes=n~t~y~x --set autoencoder.train.steps=60 --set propagator.train.steps=60 --set device=cpu");
     assert!(score(&report, "latent", "rel_l2") < 0.25 * score(&report, "persistence", "rel_l2"), "{report}");
     assert_eq!(
         sandbox.json("rollout runs/my --steps 2 --output out.npy")["shape"],
         serde_json::json!([3, 2, 1, 21, 34])
     );
-    assert!(String::from_utf8(sandbox.read("out.npy.json")).unwrap().contains("wall"));
+    let description: serde_json::Value = serde_json::from_slice(&sandbox.read("out.npy.json")).unwrap();
+    assert!(description["axes"] == "n t c y x" && description["boundary"] == serde_json::json!(["wall", "wall"]));
 }
 
 #[test]
@@ -22,7 +23,7 @@ fn three_dimensions_take_the_same_path() {
     let shape = [12, 5, 2, 9, 12, 6];
     let truth = array(shape, |[n, t, c, x, y, z]| wave([n, t, x + z, y, c]));
     sandbox.save("own.npy", &shape, &truth);
-    let settings = "own.toml --set data.axes=ntcxyz --set data.boundary=[wall,periodic,wall] --set autoencoder.train.steps=150 --set propagator.train.steps=150";
+    let settings = "own.toml --set data.axes=ntcxyz --set data.boundary=[wall,periodic,wall] --set autoencoder.patch=1 --set propagator.modes=1 --set autoencoder.train.steps=150 --set propagator.train.steps=150";
     sandbox.text(&format!("run {settings}"));
     let report = sandbox.json(&format!("bench-fno {settings}"));
     assert!(
@@ -61,8 +62,8 @@ fn any_way_of_saving_the_array_gives_the_same_result() {
     }
     sandbox.save_bytes("other.npy", "<f4", Layout::Fortran, &WAVES, bytemuck::cast_slice(&reversed));
     assert_eq!(scores("other.npy"), expected);
-    sandbox.save("other.npy", &[c, x, y, t, n], &array([c, x, y, t, n], |[c, x, y, t, n]| value([n, t, x, y, c])));
-    assert_eq!(scores("other.npy --set data.axes=C,X,Y,T,N"), expected);
+    sandbox.save("other.npy", &[c, y, x, t, n], &reversed);
+    assert_eq!(scores("other.npy --set data.axes=C,Y,X,T,N"), expected);
 }
 
 #[test]

@@ -12,6 +12,8 @@ device = "cpu"
 
 [autoencoder]
 groups = 2
+patch = [1, 2]
+latent_channels = 16
 encoder.widths = [16, 24]
 decoder.widths = [16, 24]
 train = { steps = 20, batch = 4 }
@@ -19,6 +21,7 @@ train = { steps = 20, batch = 4 }
 [propagator]
 width = 16
 blocks = 1
+modes = 2
 copies = 2
 train = { steps = 20, batch = 4 }
 

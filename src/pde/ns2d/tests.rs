@@ -65,6 +65,7 @@ fn each_symmetry_commutes_with_the_flow() {
             frames: 1,
             fields: vec!["w".into()],
             grid,
+            axis_names: vec!['x', 'y'],
             time_step: None,
             symmetries: Symmetries::Ns2d,
         };

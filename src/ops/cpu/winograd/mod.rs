@@ -30,8 +30,7 @@ use crate::ops::autodiff::Operands;
 const BATCH_TILES: usize = 12 * STRIP;
 /// With fewer, transforming the weights costs more than it saves.
 const MIN_TILES: usize = 12;
-/// Each part of the tiles transforms the weights and sums its own weight gradient, so parts are few and long.
-const MIN_PART_TILES: usize = 128;
+/// Each part of the tiles transforms the weights and sums its own weight gradient, so parts are few.
 const MAX_PARTS: usize = 16;
 
 /// Whether this algorithm covers the convolution and beats the direct one.
@@ -59,7 +58,8 @@ impl Task {
     /// The parts depend on the shape alone. Channels are shared out only to occupy more threads, which changes no sum.
     fn all(conv: &Conv, channels: usize) -> Vec<Self> {
         let (tiles, panels) = (tiling::count(conv), channels.div_ceil(LANES));
-        let parts = 1 << (tiles / MIN_PART_TILES).clamp(1, MAX_PARTS).ilog2();
+        // Cutting the tiles repeats the work on the weights, and cutting the channels repeats that on the tiles.
+        let parts = 1 << (tiles / conv.inputs.max(conv.outputs)).clamp(1, MAX_PARTS).ilog2();
         let slabs = rayon::current_num_threads().div_ceil(parts).min(panels);
         let edge = |slab: usize| (slab * panels / slabs * LANES).min(channels);
         let task = |part, slab| Self {
