@@ -15,6 +15,7 @@ use crate::config::{Config, Stage};
 use crate::data::{Layout, Normalisation, Split};
 use crate::files;
 
+/// Files of every released version must stay readable: a new field of `Record` or `Config` needs a serde default.
 const FORMAT_VERSION: u64 = 1;
 
 /// The data that a stage was trained on.

@@ -46,7 +46,7 @@ pub fn scores(report: &Report, folder: &Path) -> String {
         .map(|entry| format!("\nThe {} model is no better than persistence; give it more data or time.", entry.name))
         .collect();
     format!(
-        "{table}\n{verdicts}\nOver {} steps of {} trajectories. The pictures are in {}.",
+        "{table}\n{verdicts}\nSteps scored: {}. Trajectories: {}. The pictures are in {}.",
         report.steps,
         report.trajectories,
         folder.display()

@@ -73,8 +73,7 @@ impl Overrides {
     }
 
     fn add_toml(&mut self, text: &str) -> Result<()> {
-        let table = serde_json::to_value(toml::Table::from_str(text)?)?;
-        self.add(leaves(&table).into_iter().map(|(key, value)| Assignment { key, value: value.clone() }).collect())
+        self.add(assignments(&serde_json::to_value(toml::Table::from_str(text)?)?))
     }
 
     /// Adds a layer of assignments over the earlier ones.
@@ -82,14 +81,10 @@ impl Overrides {
         let everything =
             serde_json::to_value(Config { generate: Some(Generate::default()), ..Config::placeholder("") })?;
         let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).collect();
-        let nested = layer.into_iter().map(|Assignment { key, value }| Value::from_iter([(key, value)]));
-        let layer: Vec<_> = nested
-            .flat_map(|table| {
-                leaves(&table)
-                    .into_iter()
-                    .map(|(key, value)| Assignment { key, value: value.clone() })
-                    .collect::<Vec<_>>()
-            })
+        // A value may be an inline table, whose keys are checked like any others.
+        let layer: Vec<_> = layer
+            .into_iter()
+            .flat_map(|Assignment { key, value }| assignments(&Value::from_iter([(key, value)])))
             .collect();
         for Assignment { key, value } in &layer {
             ensure!(known.contains(key), "unknown setting `{key}`; did you mean `{}`?", nearest(key, &known));
@@ -136,6 +131,10 @@ impl Overrides {
         config.check_limits()?;
         Ok(config)
     }
+}
+
+fn assignments(table: &Value) -> Vec<Assignment> {
+    leaves(table).into_iter().map(|(key, value)| Assignment { key, value: value.clone() }).collect()
 }
 
 fn entry<'a>(table: &'a mut Value, key: &str) -> &'a mut Value {

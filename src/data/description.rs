@@ -29,6 +29,10 @@ impl Description {
         space.iter().fold("n t c".to_owned(), |axes, name| format!("{axes} {name}"))
     }
 
+    pub fn is_made_by(&self, command: &str) -> bool {
+        self.origin.get(command).is_some()
+    }
+
     pub fn path(array: &Path) -> PathBuf {
         files::suffixed(array, ".json")
     }

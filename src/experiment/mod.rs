@@ -1,6 +1,8 @@
 //! The jobs behind the commands. Settings and data become a checked plan before the first tensor exists.
 
 mod bench;
+mod rollout;
+mod scoring;
 mod stages;
 mod trained;
 
@@ -11,7 +13,8 @@ use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
 
 pub use bench::Timing;
-pub use trained::{RolloutRequest, TrainedRun};
+pub use rollout::RolloutRequest;
+pub use trained::TrainedRun;
 
 use crate::config::{Assignment, Config, Overrides, Stage};
 use crate::data::{Dataset, Layout, Split, SymmetryGroup, Writer};

@@ -15,7 +15,7 @@ use crate::model::{LatentEmulator, Model};
 use crate::ops;
 use crate::progress::Progress;
 use crate::run::{DataRecord, History, Record, RunFolder, Saved, State};
-use crate::train::{Frames, Latents, Task, train};
+use crate::train::{Frames, Latents, Samples, Task, train};
 
 /// An experiment with its data open and its run folder locked.
 struct Session<'a> {
@@ -218,49 +218,33 @@ impl<'a> Session<'a> {
         let model = Model::initial(self.experiment.network(stage)?, config.seed, &self.device.device);
         let source = Source { data: &self.data, normalisation: &self.record.normalisation };
         let error = |predictor: Predictor| source.validate(predictor, &self.record.split.validation);
-        let frames = Frames::new(
-            &self.data,
-            &self.record,
-            settings.augment,
-            if stage == Stage::Autoencoder { 0 } else { settings.unroll },
-        )?;
+        let ahead = if stage == Stage::Autoencoder { 0 } else { settings.unroll };
+        let frames = Frames::new(&self.data, &self.record, settings.augment, ahead)?;
+        let encode = |autoencoder| {
+            Latents::encode(&frames, autoencoder, config.propagator.copies, settings, config.seed, self.progress)
+        };
+        let latents = autoencoder.as_ref().map(encode).transpose()?;
+        record.latent_normalisation = latents.as_ref().map(|latents| latents.normalisation.clone());
 
-        let Some(autoencoder) = autoencoder else {
-            let validate = &|model: &Model| {
-                error(if stage == Stage::Autoencoder {
-                    Predictor::Reconstruction(model)
-                } else {
-                    Predictor::Rollout(model)
-                })
-            };
-            return train(
-                Task { stage, record, model, samples: &frames, validate, started },
-                checkpoint,
-                &self.folder,
-                self.progress,
-            );
+        let samples: &dyn Samples = latents.as_ref().map_or(&frames, |latents| latents);
+        let validate = &|model: &Model| match autoencoder.as_ref().zip(latents.as_ref()) {
+            Some((autoencoder, latents)) => error(Predictor::Rollout(&LatentEmulator::new(
+                autoencoder.clone(),
+                model.clone(),
+                &latents.normalisation,
+            ))),
+            None if stage == Stage::Autoencoder => error(Predictor::Reconstruction(model)),
+            None => error(Predictor::Rollout(model)),
         };
-        let latents =
-            Latents::encode(&frames, &autoencoder, config.propagator.copies, settings, config.seed, self.progress)?;
-        record.latent_normalisation = Some(latents.normalisation.clone());
-        let validate = &|model: &Model| {
-            error(Predictor::Rollout(&LatentEmulator::new(autoencoder.clone(), model.clone(), &latents.normalisation)))
-        };
-        train(
-            Task { stage, record, model, samples: &latents, validate, started },
-            checkpoint,
-            &self.folder,
-            self.progress,
-        )
+        train(Task { stage, record, model, samples, validate, started }, checkpoint, &self.folder, self.progress)
     }
 
     /// Removes what the new stage has made meaningless, and writes the config of what is left.
     fn settle(&self, stage: Stage, new: &Saved) -> Result<()> {
         let mut config = new.record.config.clone();
         for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
-            let Ok(Some(Saved { record, .. })) = self.finished(other).and_then(|saved| {
-                saved.map_or_else(|| self.folder.load(other, State::Checkpoint), |saved| Ok(Some(saved)))
-            }) else {
+            let readable = |state| self.folder.load(other, state).ok().flatten();
+            let Some(Saved { record, .. }) = readable(State::Finished).or_else(|| readable(State::Checkpoint)) else {
                 continue;
             };
             let stale = stage == Stage::Autoencoder

@@ -1,18 +1,13 @@
-//! Using a run's finished models: scoring them and rolling them out.
+//! A run's finished models, and the data that they can be used on.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use burn::tensor::Device;
-use serde_json::json;
 
 use crate::config::{self, Assignment, Config, Overrides, Stage};
-use crate::data::{Clip, Dataset, Description, Writer};
-use crate::evaluate::{Predicted, Predictor, Source};
-use crate::files;
+use crate::data::{Clip, Dataset, Description};
 use crate::model::{Emulator, LatentEmulator, Model};
-use crate::progress::Progress;
-use crate::report::{Cost, Entry, Filmstrip, Report, draw_error_by_step, shown_steps};
 use crate::run::{Record, RunFolder, Saved, State};
 
 pub struct TrainedRun {
@@ -24,22 +19,12 @@ pub struct TrainedRun {
     stages: Vec<(Stage, Saved)>,
 }
 
-pub struct RolloutRequest<'a> {
-    pub input: Option<&'a Path>,
-    pub start: usize,
-    pub steps: usize,
-    pub output: &'a Path,
-    /// The FNO instead of the latent model.
-    pub fno: bool,
-    pub overwrite: bool,
-}
-
 /// An emulator, with what it took to make.
-struct Contender {
-    name: &'static str,
-    emulator: Box<dyn Emulator>,
-    train_s: f64,
-    parameters: usize,
+pub(super) struct Contender {
+    pub name: &'static str,
+    pub emulator: Box<dyn Emulator>,
+    pub train_s: f64,
+    pub parameters: usize,
 }
 
 impl TrainedRun {
@@ -80,11 +65,11 @@ impl TrainedRun {
         (self.config.data, self.moved) = (settings.clone(), true);
     }
 
-    fn record(&self) -> &Record {
+    pub(super) fn record(&self) -> &Record {
         &self.stages[0].1.record
     }
 
-    fn saved(&self, stage: Stage) -> Option<&Saved> {
+    pub(super) fn saved(&self, stage: Stage) -> Option<&Saved> {
         self.stages.iter().find(|(known, _)| *known == stage).map(|(_, saved)| saved)
     }
 
@@ -92,7 +77,7 @@ impl TrainedRun {
         self.sets.iter().any(|set| set.key == key)
     }
 
-    fn contender(&self, fno: bool, device: &Device) -> Result<Option<Contender>> {
+    pub(super) fn contender(&self, fno: bool, device: &Device) -> Result<Option<Contender>> {
         let (name, stages) =
             if fno { ("fno", &[Stage::Fno][..]) } else { ("latent", &[Stage::Autoencoder, Stage::Propagator][..]) };
         let Some(saved) = stages.iter().map(|&stage| self.saved(stage)).collect::<Option<Vec<_>>>() else {
@@ -125,7 +110,7 @@ impl TrainedRun {
     }
 
     /// All of `source`, or else the test split of the run's own data.
-    fn data(&self, source: Option<&Path>) -> Result<(Dataset, Vec<Clip>)> {
+    pub(super) fn data(&self, source: Option<&Path>) -> Result<(Dataset, Vec<Clip>)> {
         let (trained, mut settings) = (&self.record().data, self.config.data.clone());
         let Some(source) = source else {
             if !self.moved && trained.source.exists() {
@@ -138,8 +123,15 @@ impl TrainedRun {
             return Ok((data, trained.split.test.clone()));
         };
         settings.path = source.into();
-        if Dataset::is_described(source) && !self.is_set("data.axes") {
+        // The run's own settings fill in for what the source does not say about itself.
+        let description = Description::read(source)?;
+        if description.is_some() && !self.is_set("data.axes") {
             settings.axes = None;
+        }
+        if description.as_ref().is_some_and(|description| description.is_made_by("rollout"))
+            && !self.is_set("data.time_stride")
+        {
+            settings.time_stride = 1;
         }
         if !self.is_set("data.boundary") {
             settings.boundary = None;
@@ -153,7 +145,7 @@ impl TrainedRun {
             new.grid,
             old.grid
         );
-        let both_named = Dataset::is_described(source)
+        let both_named = description.is_some()
             && old.fields.iter().enumerate().any(|(channel, name)| *name != format!("c{channel}"));
         ensure!(
             new.channels() == old.channels() && (!both_named || new.fields == old.fields),
@@ -163,151 +155,5 @@ impl TrainedRun {
         );
         let clips = new.clips();
         Ok((data, clips))
-    }
-
-    /// Scores every model, and writes the scores and the pictures.
-    pub fn evaluate(
-        &self,
-        source: Option<&Path>,
-        device: &Device,
-        progress: &dyn Progress,
-    ) -> Result<(Report, PathBuf)> {
-        let (data, clips) = self.data(source)?;
-        let steps = clips[0].frames - 1;
-        ensure!(
-            steps > 0,
-            "{} has one frame per trajectory, so there is nothing to score; check data.axes and data.time_stride",
-            data.path.display()
-        );
-        if let (Some(new), Some(old)) = (data.layout.time_step, self.record().data.layout.time_step) {
-            ensure!(
-                (new - old).abs() <= 1e-6 * old.abs(),
-                "the frames of {} are {new} apart, but the run steps by {old}; set data.time_stride",
-                data.path.display()
-            );
-        }
-        let reader = Source { data: &data, normalisation: &self.record().data.normalisation };
-        let contenders: Vec<Contender> =
-            [self.contender(false, device)?, self.contender(true, device)?].into_iter().flatten().collect();
-        let autoencoder =
-            self.saved(Stage::Autoencoder).map(|saved| Model::load(Stage::Autoencoder, saved, device)).transpose()?;
-        let mut predictors: Vec<_> =
-            contenders.iter().map(|contender| (contender.name, Predictor::Rollout(&*contender.emulator))).collect();
-        predictors.extend(autoencoder.iter().map(|model| ("reconstruction", Predictor::Reconstruction(model))));
-        let pictured = if contenders.is_empty() { 1 } else { contenders.len() };
-        predictors.push(("persistence", Predictor::Persistence));
-
-        progress.begin("eval", 0.0);
-        let mut report = Report { models: Vec::new(), trajectories: clips.len(), steps };
-        for (index, &(name, predictor)) in predictors.iter().enumerate() {
-            let (scores, rollout_s) = reader.score(predictor, &clips, |done| {
-                progress.advance((index as f64 + done) / predictors.len() as f64, name);
-                Ok(progress.check_stop()?)
-            })?;
-            let cost = contenders.get(index).map(|&Contender { train_s, parameters, .. }| Cost {
-                train_s,
-                rollout_s,
-                parameters,
-            });
-            report.models.push(Entry { name, scores, cost });
-        }
-
-        let folder = self.folder.report(source);
-        files::write_atomically(&folder.join("scores.json"), &serde_json::to_vec_pretty(&report)?)?;
-        draw_error_by_step(&report, &folder.join("error.png"))?;
-        self.filmstrip(reader, &predictors[..pictured], clips[0])?.draw(&folder.join("rollout.png"))?;
-        Ok((report, folder))
-    }
-
-    fn filmstrip<'a>(
-        &'a self,
-        reader: Source,
-        predictors: &[(&'static str, Predictor)],
-        clip: Clip,
-    ) -> Result<Filmstrip<'a>> {
-        let steps = shown_steps(clip.frames - 1);
-        let truth = steps.iter().map(|&step| reader.data.read_step(&[clip], step)).collect::<Result<_>>()?;
-        let mut predictions = Vec::new();
-        for &(name, predictor) in predictors {
-            let mut shown = Vec::new();
-            reader.predict(predictor, &[clip], clip.frames - 1, |Predicted { step, frames, .. }| {
-                shown.extend(steps.contains(&step).then_some(frames));
-                Ok(())
-            })?;
-            predictions.push((name, shown));
-        }
-        Ok(Filmstrip { layout: &self.record().data.layout, steps, truth, predictions })
-    }
-
-    /// Writes the predicted frames. Returns their shape.
-    pub fn rollout(&self, request: &RolloutRequest, device: &Device, progress: &dyn Progress) -> Result<Vec<usize>> {
-        let &RolloutRequest { input, start, steps, output, fno, overwrite } = request;
-        let stage = if fno { Stage::Fno } else { Stage::Propagator };
-        let missing =
-            || format!("{} has no trained {stage}; run `{}` first", self.folder.root.display(), stage.command());
-        let contender = self.contender(fno, device)?.with_context(missing)?;
-        let (data, clips) = self.data(input)?;
-        ensure!(start < clips[0].frames, "--start is {start}, but the frames are 0 to {}", clips[0].frames - 1);
-        let is_output = |path: &Path| {
-            output.canonicalize().is_ok_and(|output| path.canonicalize().is_ok_and(|path| path == output))
-        };
-        ensure!(
-            !is_output(&data.path) && !is_output(&self.record().data.source),
-            "--output is {}, which is the data; choose another path",
-            output.display()
-        );
-        let starts: Vec<Clip> = clips.iter().map(|&clip| Clip { start: clip.start + start, ..clip }).collect();
-
-        let trained = &self.record().data;
-        let shape = [&[starts.len(), steps, trained.layout.channels()], &trained.layout.grid.shape[..]].concat();
-        let origin = json!({ "rollout": {
-            "model": self.saved(stage).map(Saved::checksum),
-            "input": data.fingerprint_of(&starts.iter().map(|clip| (clip.trajectory, clip.start)).collect::<Vec<_>>())?,
-            "trajectories": starts.iter().map(|clip| clip.trajectory).collect::<Vec<_>>(),
-            "start": start,
-            "steps": steps,
-        }});
-        let description = Description {
-            axes: Description::written_axes(&trained.layout.axis_names),
-            fields: trained.layout.fields.clone(),
-            boundary: trained.layout.grid.boundary.clone(),
-            time_step: trained.layout.time_step,
-            symmetries: trained.layout.symmetries,
-            origin,
-        };
-        if !overwrite && Writer::is_written(output, &description)? {
-            progress.note(&format!("{} already holds this rollout.", output.display()));
-            return Ok(shape);
-        }
-
-        let mut writer = Writer::create(output, shape.clone(), description, false)?;
-        let (reader, mut done) = (Source { data: &data, normalisation: &trained.normalisation }, 0);
-        progress.begin("rollout", 0.0);
-        let predicted = reader.predict(
-            Predictor::Rollout(&*contender.emulator),
-            &starts,
-            steps,
-            |Predicted { first, step, frames }| {
-                for (index, frame) in (first..).zip(frames.chunks(data.layout.frame_len())) {
-                    let finite = frame.iter().all(|value| value.is_finite());
-                    ensure!(
-                        finite,
-                        "the rollout of trajectory {} blew up at step {step}; ask for fewer steps, or train for longer",
-                        starts[index].trajectory
-                    );
-                    writer.write(index, step - 1, frame)?;
-                    done += 1;
-                }
-                progress.advance(f64::from(done) / (starts.len() * steps) as f64, &format!("step {step}"));
-                Ok(progress.check_stop()?)
-            },
-        );
-        match predicted {
-            Ok(_) => writer.finish().map(|()| shape),
-            Err(error) => {
-                writer.discard();
-                Err(error)
-            }
-        }
     }
 }

@@ -5,14 +5,15 @@ mod ns2d;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use indicatif::DecimalBytes;
 use rayon::prelude::*;
 use serde_json::json;
 
 use crate::config::{self, Config, Generate, Symmetries};
 use crate::data::{Dataset, Description, Npy, Writer};
 use crate::grid::Boundary;
-use crate::progress::Progress;
-use crate::random;
+use crate::progress::{Interrupted, Progress};
+use crate::{memory, random};
 
 /// Trajectories are written in order, so that a file can be resumed. This many per thread are solved in between.
 const ROUND_PER_THREAD: usize = 8;
@@ -55,7 +56,7 @@ impl Simulation {
 
     /// Whether the file at `path` came from `generate`, with any settings.
     pub fn made(path: &Path) -> Result<bool> {
-        Ok(Description::read(path)?.is_some_and(|description| description.origin.get("generate").is_some()))
+        Ok(Description::read(path)?.is_some_and(|description| description.is_made_by("generate")))
     }
 
     pub fn shape(&self) -> Vec<usize> {
@@ -64,21 +65,26 @@ impl Simulation {
 
     pub fn write(&self, path: &Path, progress: &dyn Progress) -> Result<()> {
         let Generate { trajectories, frames, .. } = self.settings;
-        let mut writer = Writer::create(path, self.shape(), self.description.clone(), true)?;
         let trajectory_bytes = 4 * self.shape()[1..].iter().product::<usize>();
+        ensure!(
+            trajectory_bytes as u64 <= memory::total_bytes() / 2,
+            "one trajectory takes {}, which is over half of the machine's memory; lower generate.frames or generate.grid",
+            DecimalBytes(trajectory_bytes as u64)
+        );
+        let mut writer = Writer::create(path, self.shape(), self.description.clone(), true)?;
         let round = (ROUND_PER_THREAD * rayon::current_num_threads()).min(ROUND_BYTES / trajectory_bytes).max(1);
         let done = writer.whole_trajectories()?;
         progress.begin("generate", done as f64 / trajectories as f64);
         for first in (done..trajectories).step_by(round) {
-            progress.check_stop()?;
             let last = trajectories.min(first + round);
             let solved: Vec<_> =
-                (first..last).into_par_iter().with_max_len(1).map(|index| self.trajectory(index)).collect();
+                (first..last).into_par_iter().with_max_len(1).map(|index| self.trajectory(index, progress)).collect();
             for (index, solution) in (first..).zip(solved) {
                 match solution {
                     Ok(solution) => {
                         (0..frames).zip(solution).try_for_each(|(time, frame)| writer.write(index, time, &frame))?
                     }
+                    Err(error) if error.is::<Interrupted>() => return Err(error),
                     Err(error) => {
                         writer.discard();
                         return Err(error.context(format!("trajectory {index}")));
@@ -90,7 +96,7 @@ impl Simulation {
         writer.finish()
     }
 
-    fn trajectory(&self, index: usize) -> Result<Vec<Vec<f32>>> {
+    fn trajectory(&self, index: usize, progress: &dyn Progress) -> Result<Vec<Vec<f32>>> {
         let Generate { frames, viscosity, cfl, ref grid, ref solver_grid, .. } = self.settings;
         let [grid, solver_grid] = [grid, solver_grid.as_ref().unwrap_or(grid)].map(|shape| [shape[0], shape[1]]);
         let mut start = vec![0.0; solver_grid[0] * solver_grid[1]];
@@ -102,7 +108,11 @@ impl Simulation {
         }
         let mut solver = ns2d::Solver::new(&start, solver_grid, viscosity, ns2d::FORCING);
         (1..ns2d::FIRST_FRAME).try_for_each(|_| solver.advance(cfl))?;
-        (0..frames).map(|_| solver.advance(cfl).map(|()| solver.vorticity(grid))).collect()
+        let frame = |_| {
+            progress.check_stop()?;
+            solver.advance(cfl).map(|()| solver.vorticity(grid))
+        };
+        (0..frames).map(frame).collect()
     }
 }
 

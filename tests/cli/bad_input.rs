@@ -20,7 +20,7 @@ fn bad_settings_are_named_before_any_work() {
         ("autoencoder.encoder.blocks=[1]", &["autoencoder.encoder.blocks", "2 levels"]),
         ("propagator.width=16384 --set propagator.blocks=256", &["needs over", "size"]),
         ("generate.grid=[16,16,16]", &["generate.grid", "needs 2"]),
-        ("generate.trajectories=1e7 --set generate.frames=1e6", &["free"]),
+        ("generate.trajectories=1e7 --set generate.frames=1e5", &["free"]),
         ("data.boundary=open", &["data.boundary", "periodic"]),
         ("data.boundary=[wall]", &["data.boundary", "2 axes"]),
         ("device=tpu", &["tpu", "cuda"]),
@@ -30,6 +30,10 @@ fn bad_settings_are_named_before_any_work() {
     }
     assert!(!sandbox.path("runs").exists() && !sandbox.path("data/tiny.npy").exists());
 
+    sandbox.refuses(
+        "generate tiny.toml --set generate.grid=[8192,8192] --set generate.frames=1e6",
+        &["memory", "generate.frames"],
+    );
     sandbox.refuses("run ns2d-quik", &["ns2d-quick"]);
     sandbox.refuses("run absent.toml", &["absent.toml"]);
     sandbox.refuses("train-ae tiny.toml", &["`generate` first"]);

@@ -97,6 +97,10 @@ fn a_stride_skips_frames_and_fields_pick_channels() {
         by_step.len() == 3 && by_step.iter().zip([2.0 / 3.0, 4.0 / 5.0, 6.0 / 7.0]).all(|(a, b)| (a - b).abs() < 1e-9),
         "{by_step:?}"
     );
+
+    // A rollout's frames are already two apart.
+    sandbox.text("rollout runs/own --steps 5 --output out.npy");
+    assert_eq!(sandbox.json("eval runs/own --data out.npy")["steps"], 4);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use crate::support::{Sandbox, relative_error, score};
+use crate::support::{Sandbox, fixture, load, relative_error, score};
 
 #[test]
 fn run_learns_the_flow_and_reports_it() {
@@ -127,4 +127,18 @@ fn bench_needs_no_data() {
     assert!(networks.as_object().unwrap().len() == 1 && timing["parameters"] == 1_432_592 && timing["batch"] == 3);
     assert!(timing["step_s"].as_f64().unwrap() > 0.0 && timing["peak_bytes"].as_u64().unwrap() > 16 * 1_432_592);
     assert!(!sandbox.path("data").exists() && !sandbox.path("runs").exists());
+}
+
+/// The fixture is a run as release 0.1.0 stored it. It is never made again.
+#[test]
+fn a_run_of_format_1_opens_and_predicts_the_same() {
+    let sandbox = Sandbox::new();
+    for (option, expected) in [("", "latent.npy"), ("--fno", "fno.npy")] {
+        let mut command = sandbox
+            .command(&format!("rollout --steps 3 --output {expected} --set data.axes=xy --set device=cpu {option}"));
+        let output =
+            command.arg(fixture("format1/run")).arg("--input").arg(fixture("format1/start.npy")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(relative_error(&sandbox.load(expected).1, &load(&fixture("format1").join(expected)).1) < 1e-4);
+    }
 }

@@ -157,11 +157,12 @@ fn square<S: Simd, L: Line<IN, OUT>, const IN: usize, const OUT: usize>(
             |col, vector| vector.store_array(&mut between[col]),
         );
     }
+    let between = between.as_flattened();
     for col in 0..OUT {
         line::<S, L, IN, OUT>(
             simd,
             #[inline(always)]
-            |row| Vector::load_array_ref(simd, &between[row][col]),
+            |row| Vector::load_array_ref(simd, &between[6 * row + col]),
             #[inline(always)]
             |row, vector| write(row * OUT + col, vector),
         );

@@ -1,0 +1,91 @@
+//! Scores a run's models and writes the report.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use burn::tensor::Device;
+
+use super::trained::{Contender, TrainedRun};
+use crate::config::Stage;
+use crate::data::Clip;
+use crate::evaluate::{Predicted, Predictor, Source};
+use crate::files;
+use crate::model::Model;
+use crate::progress::Progress;
+use crate::report::{Cost, Entry, Filmstrip, Report, draw_error_by_step, shown_steps};
+
+impl TrainedRun {
+    /// Scores every model, and writes the scores and the pictures.
+    pub fn evaluate(
+        &self,
+        source: Option<&Path>,
+        device: &Device,
+        progress: &dyn Progress,
+    ) -> Result<(Report, PathBuf)> {
+        let (data, clips) = self.data(source)?;
+        let steps = clips[0].frames - 1;
+        ensure!(
+            steps > 0,
+            "{} has one frame per trajectory, so there is nothing to score; check data.axes and data.time_stride",
+            data.path.display()
+        );
+        if let (Some(new), Some(old)) = (data.layout.time_step, self.record().data.layout.time_step) {
+            ensure!(
+                (new - old).abs() <= 1e-6 * old.abs(),
+                "the frames of {} are {new} apart, but the run steps by {old}; set data.time_stride",
+                data.path.display()
+            );
+        }
+        let reader = Source { data: &data, normalisation: &self.record().data.normalisation };
+        let contenders: Vec<Contender> =
+            [self.contender(false, device)?, self.contender(true, device)?].into_iter().flatten().collect();
+        let autoencoder =
+            self.saved(Stage::Autoencoder).map(|saved| Model::load(Stage::Autoencoder, saved, device)).transpose()?;
+        let mut predictors: Vec<_> =
+            contenders.iter().map(|contender| (contender.name, Predictor::Rollout(&*contender.emulator))).collect();
+        predictors.extend(autoencoder.iter().map(|model| ("reconstruction", Predictor::Reconstruction(model))));
+        let pictured = if contenders.is_empty() { 1 } else { contenders.len() };
+        predictors.push(("persistence", Predictor::Persistence));
+
+        progress.begin("eval", 0.0);
+        let mut report = Report { models: Vec::new(), trajectories: clips.len(), steps };
+        for (index, &(name, predictor)) in predictors.iter().enumerate() {
+            let (scores, rollout_s) = reader.score(predictor, &clips, |done| {
+                progress.advance((index as f64 + done) / predictors.len() as f64, name);
+                Ok(progress.check_stop()?)
+            })?;
+            let cost = contenders.get(index).map(|&Contender { train_s, parameters, .. }| Cost {
+                train_s,
+                rollout_s,
+                parameters,
+            });
+            report.models.push(Entry { name, scores, cost });
+        }
+
+        let folder = self.folder.report(source);
+        files::write_atomically(&folder.join("scores.json"), &serde_json::to_vec_pretty(&report)?)?;
+        draw_error_by_step(&report, &folder.join("error.png"))?;
+        self.filmstrip(reader, &predictors[..pictured], clips[0])?.draw(&folder.join("rollout.png"))?;
+        Ok((report, folder))
+    }
+
+    fn filmstrip<'a>(
+        &'a self,
+        reader: Source,
+        predictors: &[(&'static str, Predictor)],
+        clip: Clip,
+    ) -> Result<Filmstrip<'a>> {
+        let steps = shown_steps(clip.frames - 1);
+        let truth = steps.iter().map(|&step| reader.data.read_step(&[clip], step)).collect::<Result<_>>()?;
+        let mut predictions = Vec::new();
+        for &(name, predictor) in predictors {
+            let mut shown = Vec::new();
+            reader.predict(predictor, &[clip], clip.frames - 1, |Predicted { step, frames, .. }| {
+                shown.extend(steps.contains(&step).then_some(frames));
+                Ok(())
+            })?;
+            predictions.push((name, shown));
+        }
+        Ok(Filmstrip { layout: &self.record().data.layout, steps, truth, predictions })
+    }
+}
