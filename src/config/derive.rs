@@ -60,7 +60,7 @@ impl Config {
                 width: width(latent_channels, 48),
                 blocks: 4,
                 dilations: vec![1, 1],
-                modes: modes(&latent, 4),
+                modes: modes(&latent, if flat { 4 } else { 2 }),
                 increment: true,
                 cell_bias: true,
                 copies: 8,

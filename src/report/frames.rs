@@ -150,7 +150,11 @@ impl Filmstrip<'_> {
 }
 
 fn number(value: f32) -> String {
-    if value == 0.0 || (0.01..1e5).contains(&value.abs()) { format!("{value:.3}") } else { format!("{value:.2e}") }
+    match value.abs() {
+        0.0 | 0.01..1e3 => format!("{value:.3}"),
+        1e3..1e7 => format!("{value:.1}"),
+        _ => format!("{value:.2e}"),
+    }
 }
 
 fn label(canvas: &Canvas, text: &str, (x, y): (usize, usize), anchor: HPos) -> Result<()> {

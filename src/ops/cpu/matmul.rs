@@ -147,37 +147,37 @@ pub fn symmetric_product(a: Matrix, b: Matrix) -> Buffer {
 
 /// `target (+)= a · b`.
 pub fn multiply(a: Matrix, b: Panels, target: Target) {
-    let panels = b.cols.div_ceil(LANES);
+    // AVX-512 has the registers for several panels at once.
+    vectorised!(simd => blocks(simd, native_lanes(simd) == LANES, a, b, target));
+}
+
+#[inline(always)]
+fn blocks<S: Simd>(simd: S, wide: bool, a: Matrix, b: Panels, target: Target) {
+    let (panels, together) = (b.cols.div_ceil(LANES), if wide { 4 } else { 1 });
     assert!((a.cols - 1) * b.row_stride + (panels - 1) * b.panel_stride + LANES <= b.values.len());
     let depth_step = a.cols.div_ceil(a.cols.div_ceil(MAX_DEPTH));
-    vectorised!(simd => {
-        // AVX-512 has the registers for several panels at once.
-        let most = if native_lanes(simd) == LANES { 4 } else { 1 };
-        for first_row in (0..a.rows).step_by(MAX_ROWS) {
-            for skipped in (0..a.cols).step_by(depth_step) {
-                let block = Matrix {
-                    values: &a.values[first_row * a.row_stride + skipped * a.col_stride..],
-                    rows: MAX_ROWS.min(a.rows - first_row),
-                    cols: depth_step.min(a.cols - skipped),
-                    ..a
-                };
-                let mut panel = 0;
-                while panel < panels {
-                    let count = 1 << most.min(panels - panel).ilog2();
-                    let values = &b.values[skipped * b.row_stride + panel * b.panel_stride..];
-                    let b = Panels { values, cols: (count * LANES).min(b.cols - panel * LANES), ..b };
-                    let values = &mut target.values[first_row * target.row_stride + panel * LANES..];
-                    let target = Target { values, row_stride: target.row_stride, add: target.add || skipped > 0 };
-                    match count {
-                        4 if most > 1 => strips::<_, 4>(simd, block, b, target),
-                        2 if most > 1 => strips::<_, 2>(simd, block, b, target),
-                        _ => strips::<_, 1>(simd, block, b, target),
-                    }
-                    panel += count;
+    for first_row in (0..a.rows).step_by(MAX_ROWS) {
+        for skipped in (0..a.cols).step_by(depth_step) {
+            let block = Matrix {
+                values: &a.values[first_row * a.row_stride + skipped * a.col_stride..],
+                rows: MAX_ROWS.min(a.rows - first_row),
+                cols: depth_step.min(a.cols - skipped),
+                ..a
+            };
+            for panel in (0..panels).step_by(together) {
+                let values = &b.values[skipped * b.row_stride + panel * b.panel_stride..];
+                let b = Panels { values, cols: (together * LANES).min(b.cols - panel * LANES), ..b };
+                let values = &mut target.values[first_row * target.row_stride + panel * LANES..];
+                let target = Target { values, row_stride: target.row_stride, add: target.add || skipped > 0 };
+                match b.cols.div_ceil(LANES) {
+                    4 if wide => strips::<S, 4>(simd, block, b, target),
+                    3 if wide => strips::<S, 3>(simd, block, b, target),
+                    2 if wide => strips::<S, 2>(simd, block, b, target),
+                    _ => strips::<S, 1>(simd, block, b, target),
                 }
             }
         }
-    });
+    }
 }
 
 #[inline(always)]
@@ -213,7 +213,7 @@ fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(
     for _ in 0..a.cols {
         let mut factors = [splat(simd, 0.0); PANELS];
         for (panel, factor) in factors.iter_mut().enumerate() {
-            // SAFETY: `multiply` checked that every row of every panel lies within `b`.
+            // SAFETY: `blocks` checked that every row of every panel lies within `b`.
             *factor = Vector::load_array_ref(simd, unsafe { &*right.add(panel * b.panel_stride).cast() });
         }
         for (row, sums) in sums.iter_mut().enumerate() {
@@ -236,4 +236,41 @@ fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(
         }
     }
     ROWS
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+    use crate::testing::{assert_close, for_cases, noise};
+
+    /// With AVX-512's blocking too, whatever this machine has.
+    #[test]
+    fn products_match_the_sum_of_their_terms() {
+        for_cases("matmul", 100, |random| {
+            let [rows, depth, cols] = [110, 600, 150].map(|most| random.random_range(1..most));
+            let (left, right, start) =
+                (noise(random, rows * depth), noise(random, depth * cols), noise(random, rows * (cols + 3)));
+            let (turn_left, turn_right, add, wide): (bool, bool, bool, bool) = random.random();
+            let view = |values, rows, cols, turned| {
+                if turned { Matrix::new(values, cols, rows).transposed() } else { Matrix::new(values, rows, cols) }
+            };
+            let (a, b) = (view(&left[..], rows, depth, turn_left), view(&right[..], depth, cols, turn_right));
+            let at = |matrix: Matrix, row: usize, col: usize| {
+                matrix.values[row * matrix.row_stride + col * matrix.col_stride]
+            };
+
+            let (mut actual, mut expected) = (start.clone(), start);
+            for (row, values) in expected.chunks_mut(cols + 3).enumerate() {
+                for (col, value) in values[..cols].iter_mut().enumerate() {
+                    *value = *value * f32::from(add)
+                        + (0..depth).map(|term| at(a, row, term) * at(b, term, col)).sum::<f32>();
+                }
+            }
+            let (packed, target) = (b.pack(), Target { values: &mut actual, row_stride: cols + 3, add });
+            vectorised!(simd => blocks(simd, wide, a, packed.panels(), target));
+            assert_close(&actual, &expected, 2e-6, "product");
+        });
+    }
 }
