@@ -28,6 +28,8 @@ pub(super) struct Pass {
     pub matrix: Vec<f32>,
     pub rows: usize,
     pub cols: usize,
+    /// Columns for each cell: 1 if it is real, 2 if it is complex.
+    pub parts: usize,
     /// The cells of the axes before this one.
     pub lines: usize,
 }
@@ -40,7 +42,8 @@ pub(super) fn passes(extent: [usize; 3], modes: [usize; 3]) -> Vec<Pass> {
     let axes = (0..3).rev().filter(|&axis| axis == 2 || extent[axis] > 1);
     axes.map(|axis| {
         let (len, kept, real) = (extent[axis], kept[axis], axis == 2);
-        let (rows, cols) = (2 * kept, if real { len } else { 2 * len });
+        let parts = if real { 1 } else { 2 };
+        let (rows, cols) = (2 * kept, parts * len);
         let mut matrix = vec![0.0; rows * cols];
         for mode in 0..kept {
             let wave = if real || mode < kept.div_ceil(2) { mode } else { len + mode - kept };
@@ -59,7 +62,7 @@ pub(super) fn passes(extent: [usize; 3], modes: [usize; 3]) -> Vec<Pass> {
                 }
             }
         }
-        Pass { matrix, rows, cols, lines: extent[..axis].iter().product() }
+        Pass { matrix, rows, cols, parts, lines: extent[..axis].iter().product() }
     })
     .collect()
 }

@@ -6,6 +6,7 @@
 mod activation;
 mod buffer;
 mod conv;
+mod dft;
 mod direct;
 mod matmul;
 mod norm;

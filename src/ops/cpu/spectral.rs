@@ -8,12 +8,9 @@ use rayon::prelude::*;
 use super::buffer::Interleaved;
 use super::matmul::{Matrix, Target, product};
 use super::simd::*;
-use super::{Buffer, TASK_LEN};
+use super::{Buffer, dft};
 use crate::ops::autodiff::{Kernel, Operands};
 use crate::ops::spectral::{Pass, kept_modes, passes};
-
-/// Columns of one product along an axis, so that its right factor stays in L2.
-const MAX_COLUMNS: usize = 256;
 
 #[derive(Debug)]
 pub struct Spectral {
@@ -54,26 +51,18 @@ impl Spectral {
 
     fn analyse(&self, field: &[f32], channels: usize) -> Spectrum {
         let mut spectrum = Buffer::dirty(self.shape[0] * self.sample_stride(channels));
-        let steps: Vec<_> =
-            self.passes.iter().map(|pass| (Matrix::new(&pass.matrix, pass.rows, pass.cols), pass.lines)).collect();
         let samples =
             spectrum.par_chunks_mut(self.sample_stride(channels)).zip(field.par_chunks(field.len() / self.shape[0]));
-        samples.for_each(|(to, from)| along_axes(&steps, from, None, to));
+        samples.for_each(|(spectrum, field)| dft::analyse(&self.passes, field, spectrum));
         Spectrum(spectrum)
     }
 
     fn synthesise(&self, Spectrum(spectrum): &Spectrum, channels: usize, addend: Option<&[f32]>) -> Buffer {
         let len = self.shape[1..4].iter().product::<usize>() * channels;
         let mut field = Buffer::dirty(self.shape[0] * len);
-        let steps = self
-            .passes
-            .iter()
-            .rev()
-            .map(|pass| (Matrix::new(&pass.matrix, pass.rows, pass.cols).transposed(), pass.lines));
-        let steps: Vec<_> = steps.collect();
         let samples = field.par_chunks_mut(len).zip(spectrum.par_chunks(self.sample_stride(channels))).enumerate();
-        samples.for_each(|(sample, (to, from))| {
-            along_axes(&steps, from, addend.map(|addend| &addend[sample * len..]), to)
+        samples.for_each(|(sample, (field, spectrum))| {
+            dft::synthesise(&self.passes, spectrum, addend.map(|addend| &addend[sample * len..]), field);
         });
         field
     }
@@ -96,28 +85,6 @@ impl Spectral {
     fn scratch(&self, cols: usize) -> Buffer {
         Buffer::dirty(self.rows() * cols)
     }
-}
-
-/// Multiplies one sample by each `(matrix, lines)` in turn, viewing it as `[lines, matrix columns, rest]`.
-fn along_axes(steps: &[(Matrix, usize)], from: &[f32], addend: Option<&[f32]>, to: &mut [f32]) {
-    let [(matrix, lines), later @ ..] = steps else { return };
-    let (rows, cols) = matrix.shape();
-    let rest = from.len() / (lines * cols);
-    if !later.is_empty() {
-        let mut between = Buffer::dirty(lines * rows * rest);
-        along_axes(&steps[..1], from, None, &mut between);
-        return along_axes(later, &between, addend, to);
-    }
-    let tasks = to.par_chunks_mut(rows * rest).zip(from.par_chunks(cols * rest)).enumerate();
-    tasks.with_min_len(4 * TASK_LEN / (rows.max(cols) * rest) + 1).for_each(|(line, (to, from))| {
-        for first in (0..rest).step_by(MAX_COLUMNS) {
-            let block = Matrix::strided(&from[first..], cols, MAX_COLUMNS.min(rest - first), rest);
-            product(*matrix, block, Target::set(&mut to[first..], rest));
-        }
-        if let Some(addend) = addend {
-            accumulate(to, &addend[line * rows * rest..]);
-        }
-    });
 }
 
 impl Kernel for Spectral {
