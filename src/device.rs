@@ -1,72 +1,189 @@
-//! Finds the device that the settings ask for.
+//! Finds the device and the number format that the settings ask for.
 
 use anyhow::{Result, bail};
 use burn::tensor::Device;
 
-use crate::config::DeviceChoice;
+use crate::config::{DeviceChoice, Precision};
+use crate::memory;
+use crate::ops::{self, Format};
+
+/// On the CPU a larger pass is no faster.
+const CPU_PASS_BYTES: f64 = 4e9;
+/// What a GPU that does not state its memory is taken to have.
+const UNKNOWN_GPU_BYTES: u64 = 4 << 30;
+/// Values that training keeps for each parameter: itself, a rounded copy, its gradient and two averages.
+const COPIES: f64 = 4.5;
 
 pub struct Chosen {
     pub device: Device,
     /// For the user.
     pub name: String,
-    /// Whether tensors take the machine's main memory.
-    pub is_cpu: bool,
+    /// Why `auto` took nothing faster.
+    pub reason: Option<String>,
+    /// Of training. Predictions are always made in f32.
+    pub format: Format,
+    /// Those that the device has matrix units for, best first.
+    pub matrix_formats: Vec<Format>,
+    /// Unless it is the CPU: its memory, if it says, and its largest buffer, in bytes.
+    limits: Option<(Option<u64>, u64)>,
+    software: bool,
 }
 
-pub fn open(choice: DeviceChoice) -> Result<Chosen> {
-    let cpu = || Chosen {
-        device: Device::flex(),
-        name: format!("the CPU ({} threads)", rayon::current_num_threads()),
-        is_cpu: true,
+pub fn open(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
+    let mut chosen = match choice {
+        DeviceChoice::Cpu => cpu(),
+        DeviceChoice::Cuda(index) => cuda(index).map_err(|cause| refusal("cuda", &cause))?,
+        DeviceChoice::Wgpu => wgpu(true).map_err(|cause| refusal("wgpu", &cause))?,
+        DeviceChoice::Auto => cuda(0).unwrap_or_else(|cause| {
+            let (chosen, other) = wgpu(false).map_or_else(|other| (cpu(), Some(other)), |chosen| (chosen, None));
+            let problems: Vec<_> = [Some(cause), other].into_iter().flatten().map(|cause| cause.problem).collect();
+            Chosen { reason: Some(problems.join(", and ")), ..chosen }
+        }),
     };
-    match choice {
-        DeviceChoice::Cpu => Ok(cpu()),
-        DeviceChoice::Cuda(index) => cuda(index),
-        DeviceChoice::Wgpu => wgpu(true),
-        DeviceChoice::Auto => Ok(cuda(0).or_else(|_| wgpu(false)).unwrap_or_else(|_| cpu())),
+    chosen.format = match (precision, chosen.matrix_formats.first()) {
+        (Precision::F32, _) | (Precision::Auto, None) => Format::F32,
+        (Precision::Auto, _) if chosen.software => Format::F32,
+        (_, Some(&format)) => format,
+        (Precision::Bf16, None) => {
+            bail!("precision is bf16, which takes a GPU with matrix units, and the device is {}; use auto or f32", chosen.name)
+        }
+    };
+    Ok(chosen)
+}
+
+/// Every device that a setting can name, or why there is none of its kind.
+pub fn list() -> Vec<(DeviceChoice, Result<Chosen>)> {
+    let cards = (0..cuda_count().max(1)).map(DeviceChoice::Cuda);
+    let choices = cards.chain([DeviceChoice::Wgpu, DeviceChoice::Cpu]);
+    choices.map(|choice| (choice, open(choice, Precision::Auto))).collect()
+}
+
+impl Chosen {
+    /// For the user.
+    pub fn describe(&self) -> String {
+        let reason = self.reason.as_ref().map(|reason| format!(", since {reason}")).unwrap_or_default();
+        format!("Device: {}{reason}. Training is in {}.", self.name, self.format)
+    }
+
+    /// Of a GPU that states it, in bytes.
+    pub fn memory(&self) -> Option<u64> {
+        self.limits?.0
+    }
+
+    /// In bytes of f32. GPU kernels count values in 31 bits.
+    pub fn largest_buffer(&self) -> f64 {
+        self.limits.map_or(f64::INFINITY, |(_, buffer)| (buffer as f64).min(4.0 * f64::from(i32::MAX)))
+    }
+
+    /// Frees what is kept for reuse. Call it when the shapes in use are about to change.
+    pub fn release_memory(&self) {
+        ops::release_idle_buffers();
+        self.device.memory_cleanup();
+    }
+
+    /// How many samples a training pass has room for, if each keeps `kept` values, `widest` of them in one field.
+    pub fn samples_fitting(&self, parameters: usize, kept: f64, widest: f64) -> usize {
+        let (weights, value) = (4.0 * COPIES * parameters as f64, self.format.dtype().size() as f64);
+        match self.limits {
+            None => ((0.5 * memory::total_bytes() as f64 - weights).min(CPU_PASS_BYTES) / (value * kept)) as usize,
+            Some((memory, _)) => {
+                let (memory, indexable) = (memory.unwrap_or(UNKNOWN_GPU_BYTES), self.largest_buffer() / 4.0);
+                // Half is left for gradients, validation and the gaps in the memory pool.
+                (0.5 * (memory as f64 - weights) / (value * kept)).min(indexable / widest) as usize
+            }
+        }
     }
 }
 
-#[cfg(any(feature = "cuda", feature = "wgpu"))]
-fn gpu(device: Device, interface: &str) -> Chosen {
+fn cpu() -> Chosen {
+    Chosen {
+        device: Device::flex(),
+        name: format!("the CPU ({} threads)", rayon::current_num_threads()),
+        reason: None,
+        format: Format::F32,
+        matrix_formats: Vec::new(),
+        limits: None,
+        software: false,
+    }
+}
+
+/// Why there is no device of a kind.
+struct Absence {
+    problem: String,
+    remedy: &'static str,
+}
+
+fn absent<T>(problem: impl Into<String>, remedy: &'static str) -> Result<T, Absence> {
+    Err(Absence { problem: problem.into(), remedy })
+}
+
+fn refusal(kind: &str, Absence { problem, remedy }: &Absence) -> anyhow::Error {
+    anyhow::anyhow!("device is {kind}, but {problem}; {remedy}, or use --set device=cpu")
+}
+
+#[cfg(feature = "gpu")]
+fn gpu(device: Device, interface: &str, software: bool) -> Chosen {
+    use crate::ops::gpu;
     let name = device.identity().map_or_else(|| "a GPU".into(), |identity| identity.name);
-    Chosen { device, name: format!("{name} ({interface})"), is_cpu: false }
+    
+    Chosen {
+        name: format!("{name} ({interface})"),
+        matrix_formats: gpu::matrix_formats(&device),
+        limits: Some(gpu::limits(&device)),
+        software,
+        device,
+        ..cpu()
+    }
 }
 
 #[cfg(feature = "cuda")]
-fn cuda(index: usize) -> Result<Chosen> {
-    match Device::enumerate(burn::tensor::DeviceType::Cuda).into_vec().len() {
-        0 => bail!(
-            "device is cuda, but no NVIDIA GPU with a working driver was found; check `nvidia-smi`, or use --set device=cpu"
+fn cuda_count() -> usize {
+    ops::gpu::configure();
+    Device::enumerate(burn::tensor::DeviceType::Cuda).into_vec().len()
+}
+
+#[cfg(feature = "cuda")]
+fn cuda(index: usize) -> Result<Chosen, Absence> {
+    // SAFETY: it loads NVIDIA's library, as the first launch would.
+    let has_compiler = || unsafe { cudarc::nvrtc::sys::is_culib_present() };
+    let has_headers = || cubecl::cuda::install::cuda_path().is_some_and(|path| path.join("include/cuda_bf16.h").exists());
+    match cuda_count() {
+        0 => absent("no NVIDIA GPU with a working driver was found", "check `nvidia-smi`"),
+        count if index >= count => absent(format!("the NVIDIA GPUs here are 0 to {}", count - 1), "name one of them"),
+        _ if !has_compiler() => absent(
+            "CUDA's compiler library, NVRTC, was not found",
+            "install the CUDA toolkit and add its lib64 folder to LD_LIBRARY_PATH",
         ),
-        count if index >= count => bail!("device is cuda:{index}, but the NVIDIA GPUs here are 0 to {}", count - 1),
-        _ => Ok(gpu(Device::cuda(index), "CUDA")),
+        _ if !has_headers() => {
+            absent("CUDA's headers were not found", "install the CUDA toolkit and set CUDA_PATH to its folder")
+        }
+        _ => Ok(gpu(Device::cuda(index), "CUDA", false)),
     }
 }
 
 /// A software adapter is slower than our CPU kernels, so it is taken only on request.
 #[cfg(feature = "wgpu")]
-fn wgpu(software_too: bool) -> Result<Chosen> {
+fn wgpu(software_too: bool) -> Result<Chosen, Absence> {
     use burn::tensor::DeviceKind::{Cpu, DiscreteGpu, IntegratedGpu, VirtualGpu};
+    ops::gpu::configure();
     let mut kinds = [DiscreteGpu(0), IntegratedGpu(0), VirtualGpu(0)].into_iter().chain(software_too.then_some(Cpu));
-    match kinds.find_map(|kind| Device::wgpu_options().device_kind(kind).init().ok()) {
-        Some(device) => Ok(gpu(device, "wgpu")),
-        None => bail!(
-            "device is wgpu, but no Vulkan, Metal or DirectX adapter was found; install the GPU's driver, or use --set device=cpu"
-        ),
+    match kinds.find_map(|kind| Some((Device::wgpu_options().device_kind(kind.clone()).init().ok()?, kind == Cpu))) {
+        Some((device, software)) => Ok(gpu(device, "wgpu", software)),
+        None => absent("no Vulkan, Metal or DirectX GPU was found", "install the GPU's driver"),
     }
 }
 
 #[cfg(not(feature = "cuda"))]
-fn cuda(_: usize) -> Result<Chosen> {
-    bail!(
-        "device is cuda, but this build lacks the `cuda` feature; build with the default features, or use --set device=cpu"
-    )
+fn cuda_count() -> usize {
+    0
+}
+
+#[cfg(not(feature = "cuda"))]
+fn cuda(_: usize) -> Result<Chosen, Absence> {
+    absent("this build lacks the `cuda` feature", "build with the default features")
 }
 
 #[cfg(not(feature = "wgpu"))]
-fn wgpu(_: bool) -> Result<Chosen> {
-    bail!(
-        "device is wgpu, but this build lacks the `wgpu` feature; build with the default features, or use --set device=cpu"
-    )
+fn wgpu(_: bool) -> Result<Chosen, Absence> {
+    absent("this build lacks the `wgpu` feature", "build with the default features")
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::data::{Clip, Dataset, Normalisation};
 use crate::metrics::{Scores, compare};
-use crate::model::{Emulator, Model, Network};
+use crate::model::{Emulator, Model, Network, Part};
 use crate::ops::{self, Field};
 
 /// Validation looks at no more than this many windows, each of no more than this many frames.
@@ -68,7 +68,8 @@ impl Source<'_> {
                     emulator.rollout(self.field(emulator.entry(), clips, 0)?).map(|field| Ok(self.physical(field))),
                 ),
                 Predictor::Reconstruction(model) => {
-                    Box::new((1..).map(move |step| Ok(self.physical(model.forward(self.field(model, clips, step)?)))))
+                    let reconstruct = |field| self.physical(model.part(Part::Decoder, model.part(Part::Encoder, field)));
+                    Box::new((1..).map(move |step| self.field(model, clips, step).map(reconstruct)))
                 }
                 Predictor::Persistence => Box::new(std::iter::repeat(self.data.read_step(clips, 0)?).map(Ok)),
             };

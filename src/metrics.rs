@@ -68,6 +68,13 @@ fn mean(values: impl Iterator<Item = f64>) -> f64 {
     sum / count
 }
 
+/// ‖actual − expected‖ / ‖expected‖, which is NaN if any value is.
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
+    assert_eq!(actual.len(), expected.len());
+    let error: f64 = actual.iter().zip(expected).map(|(&a, &e)| (f64::from(a) - f64::from(e)).powi(2)).sum();
+    (error / (expected.iter().map(|&e| f64::from(e).powi(2)).sum::<f64>() + 1e-30)).sqrt()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

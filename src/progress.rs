@@ -6,6 +6,8 @@ pub trait Progress: Sync {
     /// A new job starts, of which `done` (0 to 1) was finished earlier.
     fn begin(&self, job: &str, done: f64);
     fn advance(&self, done: f64, detail: &str);
+    /// Why the job is not advancing just now.
+    fn status(&self, text: &str);
     /// Something the user should be able to read afterwards.
     fn note(&self, text: &str);
     fn stop_requested(&self) -> bool;

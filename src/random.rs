@@ -1,6 +1,7 @@
 //! Random numbers that depend on the seed and their purpose alone, never on the device or the order of work.
 
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
 use rand_chacha::ChaCha8Rng;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -11,4 +12,9 @@ pub fn generator(seed: u64, purpose: &str, index: usize) -> Random {
     let mut random = Random::seed_from_u64(xxh3_64_with_seed(purpose.as_bytes(), seed));
     random.set_stream(index as u64);
     random
+}
+
+/// Standard normal values.
+pub fn noise(random: &mut Random, len: usize) -> Vec<f32> {
+    (0..len).map(|_| random.sample(StandardNormal)).collect()
 }

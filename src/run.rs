@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::config::{Config, Stage};
+use crate::config::{Config, Stage, Strategy};
 use crate::data::{Layout, Normalisation, Split};
 use crate::files;
 
@@ -84,6 +84,15 @@ impl Record {
     pub fn settings(&self, stage: Stage) -> Value {
         let mut settings = self.shared_settings();
         settings[stage.key()] = json!(self.config)[stage.key()].take();
+        // How a batch is cut up changes only the rounding, so a run may move to a machine that needs it.
+        settings[stage.key()]["train"]["micro_batch"].take();
+        if stage == Stage::Propagator {
+            settings["strategy"] = json!(self.config.strategy);
+            if self.config.strategy != Strategy::TwoStage {
+                settings["autoencoder"] = json!(self.config.autoencoder);
+                settings["autoencoder"]["train"].take();
+            }
+        }
         settings["the autoencoder's checksum"] = json!(self.autoencoder);
         settings
     }

@@ -31,7 +31,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct ConfigArgument {
-    /// A preset (ns2d-quick, ns2d-paper), a TOML file, or a .npy file of data
+    /// A preset (ns2d-quick, ns2d-paper, smoke3d-quick, smoke3d-paper), a TOML file, or a .npy file of data
     pub config: PathBuf,
 }
 
@@ -64,9 +64,14 @@ pub enum Command {
         /// Use the FNO instead of the latent model
         #[arg(long)]
         fno: bool,
+        /// Use the dilated ResNet instead of the latent model
+        #[arg(long, conflicts_with = "fno")]
+        resnet: bool,
     },
     /// Train an FNO on the same data and budget, and compare it with the latent model
     BenchFno(ConfigArgument),
+    /// The same with a dilated ResNet at full resolution
+    BenchResnet(ConfigArgument),
     /// Score every model of a run, and draw the pictures
     Eval {
         /// The run folder
@@ -75,11 +80,26 @@ pub enum Command {
         #[arg(long, value_name = "SOURCE")]
         data: Option<PathBuf>,
     },
+    /// Score several runs, in one table and one plot
+    Compare {
+        /// The run folders
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<PathBuf>,
+        /// Score on all of this instead of the test split
+        #[arg(long, value_name = "SOURCE")]
+        data: Option<PathBuf>,
+    },
+    /// List the devices
+    Devices {
+        /// Also compare each one's kernels, forward and backward, with their definitions on the CPU
+        #[arg(long)]
+        check: bool,
+    },
     /// Time one optimiser step of each network, on random inputs
     Bench {
         #[command(flatten)]
         config: ConfigArgument,
-        /// Time this one only
+        /// Time this one only [default: autoencoder, propagator and fno]
         #[arg(long)]
         network: Option<Stage>,
         /// Instead of the config's batch sizes

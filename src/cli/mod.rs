@@ -1,6 +1,7 @@
 //! Parses the command line, starts the job and prints its result. Nothing else prints.
 
 mod arguments;
+mod devices;
 mod tables;
 mod terminal;
 
@@ -17,7 +18,7 @@ use self::arguments::{Arguments, Command, ConfigArgument};
 use self::terminal::{Terminal, say};
 use crate::config::{Config, Stage};
 use crate::device::{self, Chosen};
-use crate::experiment::{Experiment, Request, RolloutRequest, TrainedRun};
+use crate::experiment::{Experiment, Request, RolloutRequest, TrainedRun, compare};
 use crate::progress::{Interrupted, Progress};
 use crate::run::{RunFolder, State};
 use crate::threads;
@@ -75,8 +76,9 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
             experiment.run(overwrite, device, progress)?;
             scored(experiment, device)
         }),
-        Command::BenchFno(config) => experiment(config, &|experiment, device| {
-            experiment.train_fno(overwrite, device, progress)?;
+        Command::BenchFno(config) | Command::BenchResnet(config) => experiment(config, &|experiment, device| {
+            let stage = if matches!(command, Command::BenchFno(_)) { Stage::Fno } else { Stage::Resnet };
+            experiment.train_baseline(stage, overwrite, device, progress)?;
             scored(experiment, device)
         }),
         Command::TrainAe(config) => {
@@ -103,10 +105,21 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
             let run = TrainedRun::open(run, sets)?;
             on_device(&run.config, |device| evaluate(&run, data.as_deref(), device, progress))
         }
-        &Command::Rollout { ref run, steps, ref output, ref input, start, fno } => {
+        Command::Compare { runs, data } => {
+            let runs = runs.iter().map(|run| TrainedRun::open(run, sets)).collect::<Result<Vec<_>>>()?;
+            on_device(&runs[0].config, |device| {
+                let comparison = compare(&runs, data.as_deref(), &device.device, progress)?;
+                let runs: Value = comparison.reports.iter().map(|(run, report)| (run.clone(), json!(report))).collect();
+                let json = json!({ "runs": runs, "plot": comparison.plot.to_string_lossy() });
+                Ok(Output { text: tables::comparison(&comparison), json })
+            })
+        }
+        &Command::Devices { check } => devices::list(sets, check, progress),
+        &Command::Rollout { ref run, steps, ref output, ref input, start, fno, resnet } => {
+            let stage = if fno { Stage::Fno } else if resnet { Stage::Resnet } else { Stage::Propagator };
             let (run, request) = (
                 TrainedRun::open(run, sets)?,
-                RolloutRequest { input: input.as_deref(), start, steps, output, fno, overwrite },
+                RolloutRequest { input: input.as_deref(), start, steps, output, stage, overwrite },
             );
             on_device(&run.config, |device| Ok(written(output, &run.rollout(&request, &device.device, progress)?)))
         }
@@ -114,7 +127,7 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
 }
 
 fn on_device(config: &Config, job: impl FnOnce(&Chosen) -> Result<Output> + Send) -> Result<Output> {
-    threads::with_pool(config.threads, || job(&device::open(config.device)?))
+    threads::with_pool(config.threads, || job(&device::open(config.device, config.precision)?))
 }
 
 fn written(path: &Path, shape: &[usize]) -> Output {
@@ -151,11 +164,11 @@ fn bench(
     device: &Chosen,
     progress: &dyn Progress,
 ) -> Result<Output> {
-    progress.note(&format!("Device: {}.", device.name));
-    let stages = Stage::ALL.into_iter().filter(|&stage| only.is_none_or(|only| only == stage));
+    progress.note(&device.describe());
+    let stages = only.map_or(Stage::MAIN.to_vec(), |only| vec![only]).into_iter();
     let timings = stages
         .map(|stage| Ok((stage, experiment.bench(stage, batch, device, progress)?)))
         .collect::<Result<Vec<_>>>()?;
     let networks: Value = timings.iter().map(|(stage, timing)| (stage.key(), json!(timing))).collect();
-    Ok(Output { text: tables::timings(&timings), json: json!({ "device": device.name, "networks": networks }) })
+    Ok(Output { text: tables::timings(&timings), json: json!({ "device": device.name, "precision": device.format.to_string(), "networks": networks }) })
 }

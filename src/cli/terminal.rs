@@ -76,9 +76,22 @@ impl Progress for Terminal {
         }
     }
 
+    fn status(&self, text: &str) {
+        match &*self.job() {
+            Some(job) if job.bar.is_hidden() => say(&format!("{}: {text}", job.bar.prefix())),
+            Some(job) => job.bar.set_message(text.to_owned()),
+            None => (),
+        }
+    }
+
     fn note(&self, text: &str) {
-        self.clear();
-        say(text);
+        match &*self.job() {
+            Some(job) if job.bar.position() < TICKS as u64 => job.bar.suspend(|| say(text)),
+            job => {
+                job.iter().for_each(|job| job.bar.finish_and_clear());
+                say(text);
+            }
+        }
     }
 
     fn stop_requested(&self) -> bool {

@@ -1,8 +1,8 @@
 //! The defaults, with every size derived from the data's shape.
 
 use super::{
-    Autoencoder, Config, Data, DeviceChoice, Fno, Generate, Levels, Loss, OneOrEach, Optimizer, Precision, Problem,
-    Propagator, Schedule, Style, Train,
+    Advection, Attention, Autoencoder, Config, Data, DeviceChoice, Fno, Generate, Levels, Loss, OneOrEach, Optimizer, Precision, Problem,
+    Propagator, Resnet, Schedule, Strategy, Style, Train,
 };
 use crate::grid::{Boundary, Grid};
 
@@ -34,6 +34,7 @@ impl Config {
             device: DeviceChoice::Auto,
             precision: Precision::Auto,
             threads: 0,
+            strategy: Strategy::TwoStage,
             data: Data {
                 path: format!("data/{name}.npy").into(),
                 axes: None,
@@ -51,7 +52,8 @@ impl Config {
                 latent_channels,
                 groups: 8,
                 bottleneck_blocks: 0,
-                attention: false,
+                attention: Attention::None,
+                variant: None,
                 encoder: side.clone(),
                 decoder: side,
                 train: Train { minutes: Some(2.0), batch: batch(grid.cells(), 1 << 17), ..Train::default() },
@@ -83,6 +85,7 @@ impl Config {
                 cell_bias: true,
                 train: Train { batch: batch(grid.cells(), 1 << 15), ..Train::default() },
             },
+            resnet: Resnet::default(),
         }
     }
 }
@@ -116,7 +119,10 @@ impl Default for Train {
             steps: None,
             minutes: None,
             batch: 16,
+            micro_batch: None,
             unroll: 1,
+            pushforward: false,
+            noise: 0.0,
             loss: Loss::RelativeL2,
             optimizer: Optimizer::Muon,
             learning_rate: 2e-3,
@@ -131,17 +137,31 @@ impl Default for Train {
     }
 }
 
-impl Default for Generate {
+impl Default for Resnet {
     fn default() -> Self {
+        Self { width: 48, blocks: 4, dilations: vec![1, 2, 4, 8, 4, 2, 1], train: Train { batch: 4, ..Train::default() } }
+    }
+}
+
+impl Generate {
+    /// The paper's data.
+    pub fn of(problem: Problem) -> Self {
+        let (trajectories, frames, grid, viscosity) = match problem {
+            Problem::Ns2d => (1000, 31, vec![64; 2], 1e-4),
+            Problem::Smoke3d => (2200, 17, vec![64; 3], 3e-3),
+        };
+        let smoke = problem == Problem::Smoke3d;
         Self {
-            problem: Problem::Ns2d,
-            trajectories: 1000,
-            frames: 31,
-            grid: vec![64, 64],
+            problem,
+            trajectories,
+            frames,
+            grid,
             solver_grid: None,
             initial: None,
-            viscosity: 1e-4,
+            viscosity,
             cfl: 2.0,
+            cell: smoke.then_some(0.125),
+            advection: smoke.then_some(Advection::Maccormack),
         }
     }
 }

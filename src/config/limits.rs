@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 
-use super::{Config, Generate, Levels, OneOrEach, Stage, Train};
+use super::{Config, Generate, Levels, OneOrEach, Problem, Stage, Train};
 
 const WIDTH: RangeInclusive<usize> = 1..=16_384;
 const BLOCKS: RangeInclusive<usize> = 0..=256;
@@ -32,7 +32,7 @@ fn each(values: &OneOrEach<usize>) -> Vec<usize> {
 
 impl Config {
     pub fn check_limits(&self) -> Result<()> {
-        let Self { data, autoencoder, propagator, fno, .. } = self;
+        let Self { data, autoencoder, propagator, fno, resnet, .. } = self;
         ensure!(!self.run.as_os_str().is_empty(), "run is empty; name a folder");
         within("threads", [self.threads], 0..=4096)?;
         within("data.time_stride", [data.time_stride], 1..=1_000_000)?;
@@ -69,6 +69,11 @@ impl Config {
         within("fno.projection", [fno.projection], WIDTH)?;
         within("fno.layers", [fno.layers], 1..=256)?;
         within("fno.modes", each(&fno.modes), 1..=4096)?;
+        
+        within("resnet.width", [resnet.width], WIDTH)?;
+        within("resnet.blocks", [resnet.blocks], BLOCKS)?;
+        within("the length of resnet.dilations", [resnet.dilations.len()], 1..=64)?;
+        within("resnet.dilations", resnet.dilations.iter().copied(), 1..=1024)?;
         Stage::ALL.into_iter().try_for_each(|stage| self.train(stage).check_limits(stage))
     }
 }
@@ -77,9 +82,19 @@ impl Generate {
     pub fn check_limits(&self) -> Result<()> {
         within("generate.trajectories", [self.trajectories], 1..=10_000_000)?;
         within("generate.frames", [self.frames], 1..=1_000_000)?;
+        let (name, example) = match self.problem {
+            Problem::Ns2d => ("ns2d", &[64; 2][..]),
+            Problem::Smoke3d => ("smoke3d", &[64; 3][..]),
+        };
+        ensure!(
+            self.problem == Problem::Smoke3d || (self.cell.is_none() && self.advection.is_none()),
+            "generate.cell and generate.advection are for smoke3d, but generate.problem is {name}"
+        );
+        within("generate.cell", self.cell, 1e-3..=1e6)?;
         for (key, grid) in [("generate.grid", Some(&self.grid)), ("generate.solver_grid", self.solver_grid.as_ref())] {
             let Some(grid) = grid else { continue };
-            ensure!(grid.len() == 2, "{key} has {} axes, but ns2d needs 2, such as [64, 64]", grid.len());
+            let (axes, needed) = (grid.len(), example.len());
+            ensure!(axes == needed, "{key} has {axes} axes, but {name} needs {needed}, such as {example:?}");
             within(key, grid.iter().copied(), AXIS)?;
         }
         within("generate.viscosity", [self.viscosity], 0.0..=1e3)?;
@@ -109,6 +124,7 @@ impl Train {
         within(&key("steps"), self.steps, 1..=1_000_000_000)?;
         within(&key("minutes"), self.minutes, 1e-4..=1e6)?;
         within(&key("batch"), [self.batch], 1..=65_536)?;
+        within(&key("micro_batch"), self.micro_batch, 1..=65_536)?;
         within(&key("unroll"), [self.unroll], 1..=1024)?;
         within(&key("betas"), self.betas, 0.0..=0.999_99)?;
         for (name, value) in [
@@ -116,6 +132,7 @@ impl Train {
             ("muon_learning_rate", self.muon_learning_rate),
             ("weight_decay", self.weight_decay),
             ("clip", self.clip),
+            ("noise", self.noise),
         ] {
             ensure!(value >= 0.0, "{} is {value}, but cannot be negative", key(name));
         }

@@ -7,11 +7,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::changes::leaves;
-use super::{Config, Generate};
+use super::{Config, Generate, Problem};
 
-const PRESETS: [(&str, &str); 2] = [
+const PRESETS: [(&str, &str); 4] = [
     ("ns2d-quick", include_str!("../../configs/ns2d-quick.toml")),
     ("ns2d-paper", include_str!("../../configs/ns2d-paper.toml")),
+    ("smoke3d-quick", include_str!("../../configs/smoke3d-quick.toml")),
+    ("smoke3d-paper", include_str!("../../configs/smoke3d-paper.toml")),
 ];
 
 /// One `KEY=VALUE`.
@@ -65,7 +67,7 @@ impl Overrides {
             bail!(
                 "{} is neither a file nor a preset; the presets are {}",
                 config.display(),
-                PRESETS.map(|(name, _)| name).join(" and ")
+                PRESETS.map(|(name, _)| name).join(", ")
             );
         }
         overrides.add(sets.to_vec())?;
@@ -79,7 +81,7 @@ impl Overrides {
     /// Adds a layer of assignments over the earlier ones.
     pub fn add(&mut self, layer: Vec<Assignment>) -> Result<()> {
         let everything =
-            serde_json::to_value(Config { generate: Some(Generate::default()), ..Config::placeholder("") })?;
+            serde_json::to_value(Config { generate: Some(Generate::of(Problem::Ns2d)), ..Config::placeholder("") })?;
         let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).collect();
         // A value may be an inline table, whose keys are checked like any others.
         let layer: Vec<_> = layer
@@ -103,7 +105,10 @@ impl Overrides {
     pub fn apply_to(&self, defaults: &Config) -> Result<Config> {
         let mut defaults = defaults.clone();
         if self.assignments.iter().any(|set| set.key.starts_with("generate.")) {
-            defaults.generate.get_or_insert_default();
+            // A problem that is misspelt is reported with the other settings.
+            let named = self.assignments.iter().rfind(|set| set.key == "generate.problem");
+            let problem = named.and_then(|set| serde_json::from_value(set.value.clone()).ok()).unwrap_or_default();
+            defaults.generate.get_or_insert_with(|| Generate::of(problem));
         }
         let mut merged = serde_json::to_value(defaults).context("paths must be valid Unicode")?;
         for Assignment { key, value } in &self.assignments {

@@ -4,16 +4,20 @@ mod changes;
 mod derive;
 mod limits;
 mod load;
+mod spelling;
+mod stage;
 
-use std::fmt;
+
 use std::path::PathBuf;
-use std::str::FromStr;
+
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use changes::changes;
 pub use load::{Assignment, Overrides};
+pub use stage::Stage;
 
 use crate::grid::Boundary;
 
@@ -25,11 +29,15 @@ pub struct Config {
     pub precision: Precision,
     /// 0 for one per core.
     pub threads: usize,
+    #[serde(default)]
+    pub strategy: Strategy,
     pub data: Data,
     pub generate: Option<Generate>,
     pub autoencoder: Autoencoder,
     pub propagator: Propagator,
     pub fno: Fno,
+    #[serde(default)]
+    pub resnet: Resnet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +54,20 @@ pub enum DeviceChoice {
 pub enum Precision {
     Auto,
     F32,
+    /// Or f16, on a GPU that has only that.
+    Bf16,
+}
+
+/// How the autoencoder and the propagator are trained.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Strategy {
+    #[default]
+    TwoStage,
+    /// Together, on reconstruction and on prediction in the latent.
+    Combined,
+    /// Together, as one network from field to field.
+    Autoregressive,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +92,8 @@ pub enum Symmetries {
     Shifts,
     /// Those that keep the forcing of `ns2d` in place.
     Ns2d,
+    /// Those of a box's floor, which turn the horizontal velocity with it.
+    Smoke3d,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,12 +106,23 @@ pub struct Generate {
     pub initial: Option<PathBuf>,
     pub viscosity: f64,
     pub cfl: f64,
+    pub cell: Option<f64>,
+    pub advection: Option<Advection>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Advection {
+    Maccormack,
+    SemiLagrangian,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Problem {
+    #[default]
     Ns2d,
+    Smoke3d,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,10 +133,34 @@ pub struct Autoencoder {
     pub latent_channels: usize,
     pub groups: usize,
     pub bottleneck_blocks: usize,
-    pub attention: bool,
+    pub attention: Attention,
+    /// Decides, if set, which of the attention and the spectral blocks are there.
+    pub variant: Option<Variant>,
     pub encoder: Levels,
     pub decoder: Levels,
     pub train: Train,
+}
+
+/// In the decoder's bottleneck. Settings spell it `false`, `true` or "factorized".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub enum Attention {
+    None,
+    Softmax,
+    Factorized,
+}
+
+/// The autoencoders that the paper compares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Variant {
+    /// Neither.
+    Base,
+    /// Attention alone.
+    CoarseAttn,
+    FullFourier,
+    /// Attention, and a residual block in the place of each spectral one.
+    Res,
 }
 
 /// How an autoencoder starts, ends and changes level.
@@ -148,11 +207,28 @@ pub struct Fno {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resnet {
+    pub width: usize,
+    pub blocks: usize,
+    /// Of the convolutions in a block.
+    pub dilations: Vec<usize>,
+    pub train: Train,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Train {
     pub steps: Option<usize>,
     pub minutes: Option<f64>,
     pub batch: usize,
+    /// The most samples in one pass; the gradients of several are added up. Unset, it is what fits.
+    pub micro_batch: Option<usize>,
     pub unroll: usize,
+    /// Learn from the last unrolled step alone.
+    #[serde(default)]
+    pub pushforward: bool,
+    /// The deviation of noise that is added to the normalised input.
+    #[serde(default)]
+    pub noise: f64,
     pub loss: Loss,
     pub optimizer: Optimizer,
     pub learning_rate: f64,
@@ -215,82 +291,3 @@ impl<T: Clone> OneOrEach<T> {
     }
 }
 
-/// A network that is trained on its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Stage {
-    Autoencoder,
-    Propagator,
-    Fno,
-}
-
-impl Stage {
-    pub const ALL: [Self; 3] = [Self::Autoencoder, Self::Propagator, Self::Fno];
-
-    /// Its section of the config, and its folder in a run.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Autoencoder => "autoencoder",
-            Self::Propagator => "propagator",
-            Self::Fno => "fno",
-        }
-    }
-
-    pub fn command(self) -> &'static str {
-        match self {
-            Self::Autoencoder => "train-ae",
-            Self::Propagator => "train-prop",
-            Self::Fno => "bench-fno",
-        }
-    }
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.key())
-    }
-}
-
-impl Config {
-    pub fn train(&self, stage: Stage) -> &Train {
-        match stage {
-            Stage::Autoencoder => &self.autoencoder.train,
-            Stage::Propagator => &self.propagator.train,
-            Stage::Fno => &self.fno.train,
-        }
-    }
-
-    /// Takes over one stage's section from `other`.
-    pub fn adopt(&mut self, stage: Stage, other: &Self) {
-        match stage {
-            Stage::Autoencoder => self.autoencoder = other.autoencoder.clone(),
-            Stage::Propagator => self.propagator = other.propagator.clone(),
-            Stage::Fno => self.fno = other.fno.clone(),
-        }
-    }
-}
-
-impl TryFrom<String> for DeviceChoice {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        match name.trim().to_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "cpu" => Ok(Self::Cpu),
-            "wgpu" => Ok(Self::Wgpu),
-            "cuda" => Ok(Self::Cuda(0)),
-            other => (other.strip_prefix("cuda:").and_then(|index| usize::from_str(index).ok()).map(Self::Cuda))
-                .ok_or_else(|| format!("{name:?} is not a device; use auto, cpu, cuda, cuda:N or wgpu")),
-        }
-    }
-}
-
-impl From<DeviceChoice> for String {
-    fn from(choice: DeviceChoice) -> Self {
-        match choice {
-            DeviceChoice::Auto => "auto".into(),
-            DeviceChoice::Cpu => "cpu".into(),
-            DeviceChoice::Cuda(index) => format!("cuda:{index}"),
-            DeviceChoice::Wgpu => "wgpu".into(),
-        }
-    }
-}

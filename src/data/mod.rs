@@ -16,10 +16,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub use description::Description;
 pub use layout::Layout;
-pub use normalisation::Normalisation;
+pub use normalisation::{Moments, Normalisation};
 pub use npy::Npy;
 pub use split::{Clip, Split};
-pub use symmetry::{Symmetry, SymmetryGroup};
+pub use symmetry::{SMOKE_FIELDS, Symmetry, SymmetryGroup};
 pub use writer::Writer;
 
 use self::layout::Selection;
@@ -78,6 +78,7 @@ impl Dataset {
                 self.array.read(first, sz, values[slot..].iter_mut().step_by(channels.len()));
             }
         }
+        self.array.done_with(frame.len());
         if !frame.iter().fold(true, |finite, value| finite & value.is_finite()) {
             bail!(
                 "{} has NaN or an infinite value in trajectory {trajectory}, frame {}; fill in or remove such values",

@@ -13,19 +13,21 @@ pub struct Normalisation {
 }
 
 /// The mean and the variance of each channel of one frame.
-type Moments = Vec<(f64, f64)>;
+pub struct Moments(Vec<(f64, f64)>);
 
-fn moments(frame: &[f32], channels: usize) -> Moments {
-    let cells = (frame.len() / channels) as f64;
-    let of_channel = |channel: usize| {
-        // About the first value, so that a large mean does not cancel the variance.
-        let origin = f64::from(frame[channel]);
-        let offsets = frame[channel..].iter().step_by(channels).map(|&value| f64::from(value) - origin);
-        let (sum, squares) =
-            offsets.fold((0.0, 0.0), |(sum, squares), offset| (sum + offset, squares + offset * offset));
-        (origin + sum / cells, (squares / cells - (sum / cells).powi(2)).max(0.0))
-    };
-    (0..channels).map(of_channel).collect()
+impl Moments {
+    pub fn of(frame: &[f32], channels: usize) -> Self {
+        let cells = (frame.len() / channels) as f64;
+        let of_channel = |channel: usize| {
+            // About the first value, so that a large mean does not cancel the variance.
+            let origin = f64::from(frame[channel]);
+            let offsets = frame[channel..].iter().step_by(channels).map(|&value| f64::from(value) - origin);
+            let (sum, squares) =
+                offsets.fold((0.0, 0.0), |(sum, squares), offset| (sum + offset, squares + offset * offset));
+            (origin + sum / cells, (squares / cells - (sum / cells).powi(2)).max(0.0))
+        };
+        Self((0..channels).map(of_channel).collect())
+    }
 }
 
 impl Normalisation {
@@ -34,12 +36,13 @@ impl Normalisation {
             .iter()
             .flat_map(|clip| (clip.start..clip.start + clip.frames).map(|time| (clip.trajectory, time)))
             .collect();
-        Ok(Self::pooled(&data.map_frames(&frames, |frame| moments(frame, data.layout.channels()))?))
+        Ok(Self::pooled(&data.map_frames(&frames, |frame| Moments::of(frame, data.layout.channels()))?))
     }
 
     /// With one deviation for all channels, which keeps their relative weight.
-    pub fn with_shared_scale(values: &[f32], channels: usize) -> Self {
-        let Self { mean, deviation } = Self::pooled(&[moments(values, channels)]);
+    pub fn with_shared_scale(frames: &[Moments]) -> Self {
+        let Self { mean, deviation } = Self::pooled(frames);
+        let channels = mean.len();
         let shared = (deviation.iter().map(|deviation| deviation * deviation).sum::<f64>() / channels as f64).sqrt();
         Self { mean, deviation: vec![shared; channels] }
     }
@@ -47,10 +50,10 @@ impl Normalisation {
     fn pooled(frames: &[Moments]) -> Self {
         let average = |term: &dyn Fn(&Moments) -> f64| frames.iter().map(term).sum::<f64>() / frames.len() as f64;
         let of_channel = |(channel, &(origin, _)): (usize, &(f64, f64))| {
-            let mean = origin + average(&|frame| frame[channel].0 - origin);
-            (mean, average(&|frame| frame[channel].1 + (frame[channel].0 - mean).powi(2)).sqrt())
+            let mean = origin + average(&|frame| frame.0[channel].0 - origin);
+            (mean, average(&|frame| frame.0[channel].1 + (frame.0[channel].0 - mean).powi(2)).sqrt())
         };
-        let (mean, deviation) = frames[0].iter().enumerate().map(of_channel).unzip();
+        let (mean, deviation) = frames[0].0.iter().enumerate().map(of_channel).unzip();
         Self { mean, deviation }
     }
 

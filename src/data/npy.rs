@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use half::f16;
@@ -9,6 +10,9 @@ use memmap2::Mmap;
 use ndarray_npy::npy::header::{Header, ReadHeaderError};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// Pages that were read count as the process's memory until they are handed back, which is after this many bytes.
+const RESIDENT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 enum Number {
@@ -28,6 +32,7 @@ pub struct Npy {
     big_endian: bool,
     header_len: usize,
     bytes: Mmap,
+    read_bytes: AtomicUsize,
 }
 
 impl Npy {
@@ -79,7 +84,18 @@ impl Npy {
             big_endian: descriptor.starts_with('>'),
             header_len: bytes.len() - rest.len(),
             bytes,
+            read_bytes: AtomicUsize::new(0),
         })
+    }
+
+    /// Call it after reading `count` elements. The system may keep their pages cached.
+    pub fn done_with(&self, count: usize) {
+        let before = self.read_bytes.fetch_add(count * self.size, Ordering::Relaxed);
+        if before % RESIDENT_BYTES + count * self.size >= RESIDENT_BYTES {
+            // SAFETY: the mapping is read-only and of a file, so a page comes back as it was.
+            #[cfg(unix)]
+            let _ = unsafe { self.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
     }
 
     /// Fills `values` with the elements `first`, `first + stride`, ...

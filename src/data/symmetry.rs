@@ -8,30 +8,38 @@ use crate::config::Symmetries;
 use crate::grid::{Boundary, Grid, three_axes};
 use crate::random::Random;
 
-/// `new[p] = sign · old[shift ± p]`, with the last two axes of `p` swapped if `transpose`.
+pub const SMOKE_FIELDS: [&str; 4] = ["smoke", "velocity_x", "velocity_y", "velocity_z"];
+
+/// `new[p] = sign · old[q]`, where `q[axis] = shift[axis] ± p[order[axis]]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Symmetry {
     shift: [usize; 3],
-    reverse: bool,
-    transpose: bool,
+    reverse: [bool; 3],
+    order: [usize; 3],
     sign: f32,
+    /// The channel that holds a vector's component along each axis, which turns with the axis.
+    components: [Option<usize>; 3],
 }
 
 impl Symmetry {
-    pub const IDENTITY: Self = Self { shift: [0; 3], reverse: false, transpose: false, sign: 1.0 };
+    pub const IDENTITY: Self = Self { shift: [0; 3], reverse: [false; 3], order: [0, 1, 2], sign: 1.0, components: [None; 3] };
 
     pub fn apply(&self, grid: &Grid, old: &[f32], new: &mut [f32]) {
         let (extent @ [_, ny, nz], channels) = (grid.extent(), old.len() / grid.cells());
-        let [xs, ys, zs] = [0, 1, 2].map(|axis| {
-            let len = extent[axis];
-            (0..len).map(|at| (self.shift[axis] + if self.reverse { len - at } else { at }) % len).collect::<Vec<_>>()
-        });
+        let mut offsets: [Vec<usize>; 3] = Default::default();
+        let mut sources: Vec<_> = (0..channels).map(|channel| (channel, self.sign)).collect();
+        for (axis, stride) in [ny * nz, nz, 1].into_iter().enumerate() {
+            let (len, reverse) = (extent[axis], self.reverse[axis]);
+            let offset = |at| (self.shift[axis] + if reverse { len - at } else { at }) % len * stride * channels;
+            offsets[self.order[axis]] = (0..len).map(offset).collect();
+            if let (Some(from), Some(to)) = (self.components[axis], self.components[self.order[axis]]) {
+                sources[to] = (from, if reverse { -self.sign } else { self.sign });
+            }
+        }
         for (line, cells) in new.chunks_exact_mut(nz * channels).enumerate() {
-            let (i, j) = (line / ny, line % ny);
-            for (k, cell) in cells.chunks_exact_mut(channels).enumerate() {
-                let (j, k) = if self.transpose { (k, j) } else { (j, k) };
-                let source = &old[((xs[i] * ny + ys[j]) * nz + zs[k]) * channels..];
-                cell.iter_mut().zip(source).for_each(|(new, old)| *new = self.sign * old);
+            let old = &old[offsets[0][line / ny] + offsets[1][line % ny]..];
+            for (cell, offset) in cells.chunks_exact_mut(channels).zip(&offsets[2]) {
+                cell.iter_mut().zip(&sources).for_each(|(new, (from, sign))| *new = sign * old[offset + from]);
             }
         }
     }
@@ -70,6 +78,19 @@ impl SymmetryGroup {
                 );
                 Ok(Self::Listed(ns2d(shape[0], shape[1])))
             }
+            Symmetries::Smoke3d => {
+                let named = layout.fields.iter().all(|field| SMOKE_FIELDS.contains(&field.as_str()));
+                ensure!(
+                    shape.len() == 3 && (named || layout.channels() == SMOKE_FIELDS.len()),
+                    "the symmetries of smoke3d are for the 3D fields {SMOKE_FIELDS:?}; set data.symmetries=none"
+                );
+                let find = |channel: usize| match named {
+                    true => layout.fields.iter().position(|field| field == SMOKE_FIELDS[channel]),
+                    false => Some(channel),
+                };
+                let square = shape[0] == shape[1] && boundary[0] == boundary[1];
+                Ok(Self::Listed(floor_plan([shape[0], shape[1]], square, [find(1), find(2), None])))
+            }
         }
     }
 
@@ -100,9 +121,23 @@ fn ns2d(nx: usize, ny: usize) -> Vec<Symmetry> {
             let scaled = (quarters * nx + 4 * (nx - a)) * ny;
             if scaled.is_multiple_of(4 * nx) {
                 let sign = if transpose { -1.0 } else { 1.0 };
-                members.push(Symmetry { shift: [0, a, scaled / (4 * nx) % ny], reverse, transpose, sign });
+                let (shift, order) = ([0, a, scaled / (4 * nx) % ny], if transpose { [0, 2, 1] } else { [0, 1, 2] });
+                members.push(Symmetry { shift, reverse: [reverse; 3], order, sign, ..Symmetry::IDENTITY });
             }
         }
     }
     members
+}
+
+/// Mirrors in the first two axes, and swaps them if the floor is square and both components or neither are there.
+fn floor_plan([nx, ny]: [usize; 2], square: bool, components: [Option<usize>; 3]) -> Vec<Symmetry> {
+    let swaps = square && components[0].is_some() == components[1].is_some();
+    let member = |bits: usize| Symmetry {
+        shift: [(bits & 1) * (nx - 1), (bits >> 1 & 1) * (ny - 1), 0],
+        reverse: [bits & 1 > 0, bits & 2 > 0, false],
+        order: if bits & 4 > 0 { [1, 0, 2] } else { [0, 1, 2] },
+        sign: 1.0,
+        components,
+    };
+    (0..if swaps { 8 } else { 4 }).map(member).collect()
 }

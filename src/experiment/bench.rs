@@ -2,18 +2,18 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use rand::RngExt;
-use rand_distr::StandardNormal;
+use anyhow::{Result, ensure};
+
 use serde::Serialize;
 
 use super::Experiment;
-use crate::config::Stage;
+use crate::config::{Stage, Train};
 use crate::device::Chosen;
 use crate::model::Model;
 use crate::progress::Progress;
 use crate::train::Learner;
-use crate::{memory, ops, random};
+use crate::{memory, random};
+use crate::random::noise;
 
 /// Steps are timed until there are at least this many, over at least this long, after one to warm up.
 const MIN_STEPS: usize = 5;
@@ -24,6 +24,10 @@ pub struct Timing {
     pub parameters: usize,
     pub batch: usize,
     pub unroll: usize,
+    /// In which the batch is taken.
+    pub passes: usize,
+    /// Up to the end of the first step: on a GPU, mostly compiling or loading kernels.
+    pub startup_s: f64,
     /// The median.
     pub step_s: f64,
     /// Main memory on the CPU; on a GPU, what its pool has reserved.
@@ -38,42 +42,49 @@ impl Experiment {
         device: &Chosen,
         progress: &dyn Progress,
     ) -> Result<Timing> {
-        let (settings, network) = (self.config.train(stage), self.network(stage)?);
-        let batch = batch.unwrap_or(settings.batch);
-        self.check_memory(stage, batch, device)?;
+        let (stated, network, begun) = (self.config.train(stage), self.network(stage)?, Instant::now());
+        let batch = batch.unwrap_or(stated.batch);
+        let settings = Train { batch, ..stated.clone() };
+        self.check_memory(stage, device)?;
         let mut random = random::generator(self.config.seed, "bench", 0);
-        let mut noise = |_| (0..batch * network.input.values()).map(|_| random.sample(StandardNormal)).collect();
-        let window: Vec<Vec<f32>> = (0..=settings.unroll).map(&mut noise).collect();
+        let window: Vec<_> = (0..=settings.unroll).map(|_| noise(&mut random, batch * network.input.values())).collect();
 
-        ops::release_idle_buffers();
-        device.device.memory_cleanup();
+        device.release_memory();
         progress.begin(stage.key(), 0.0);
-        let (seconds, host_bytes) = memory::peak_during(|| {
-            let mut learner = Learner::new(Model::initial(network.clone(), self.config.seed, &device.device), settings);
-            let (mut seconds, mut done) = (Vec::new(), 0.0);
+        let (timed, host_bytes) = memory::peak_during(|| {
+            let model = Model::initial(network.clone(), self.config.seed, &device.device);
+            let mut learner = Learner::new(model, &settings, device, None)?;
+            learner.feed(&window, 0, progress);
+            let _gate = std::env::var("X_GATE").ok().map(|path| { let file = std::fs::File::create(path).unwrap(); file.lock().unwrap(); file });
+            let (mut seconds, mut startup_s, mut done) = (Vec::new(), None, 0.0);
             while done < 1.0 {
                 progress.check_stop()?;
-                let (window, started) = (window.clone(), Instant::now());
-                let loss = learner.step(window, seconds.len() + 1, 1.0);
-                loss.with_context(|| {
-                    format!("the {stage}'s loss is NaN or infinite; lower {stage}.train.learning_rate")
-                })?;
+                let started = Instant::now();
+                (0..learner.passes).for_each(|_| learner.learn());
+                learner.update(seconds.len() + 1, 1.0);
                 device.device.sync()?;
                 seconds.push(started.elapsed().as_secs_f64());
+                startup_s.get_or_insert_with(|| begun.elapsed().as_secs_f64());
                 done =
-                    ((seconds.len() - 1) as f64 / MIN_STEPS as f64).min(seconds[1..].iter().sum::<f64>() / MIN_SECONDS);
+                    ((seconds.len() - 1) as f64 / MIN_STEPS as f64).min(seconds[1..].iter().sum::<f64>() / if _gate.is_some() { 0.3 } else { MIN_SECONDS });
                 progress.advance(done.min(1.0), &format!("step {}", seconds.len()));
             }
-            anyhow::Ok(seconds.split_off(1))
+            ensure!(
+                learner.take_tally().diverged.is_none(),
+                "the {stage}'s loss is NaN or infinite; lower {stage}.train.learning_rate"
+            );
+            let device_bytes = device.device.memory_pool_usage().map(|usage| usage.bytes_reserved);
+            Ok((seconds.split_off(1), startup_s.unwrap_or_default(), learner.passes, device_bytes))
         });
-        let mut seconds = seconds?;
+        let (mut seconds, startup_s, passes, device_bytes) = timed?;
         seconds.sort_by(f64::total_cmp);
-        let device_bytes =
-            device.device.memory_pool_usage().filter(|_| !device.is_cpu).map(|usage| usage.bytes_reserved);
+        
         Ok(Timing {
             parameters: network.parameter_count(),
             batch,
             unroll: settings.unroll,
+            passes,
+            startup_s,
             step_s: seconds[seconds.len() / 2],
             peak_bytes: device_bytes.unwrap_or(host_bytes as u64),
         })

@@ -1,6 +1,7 @@
 //! The jobs behind the commands. Settings and data become a checked plan before the first tensor exists.
 
 mod bench;
+mod compare;
 mod rollout;
 mod scoring;
 mod stages;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
 
 pub use bench::Timing;
+pub use compare::{Comparison, compare};
 pub use rollout::RolloutRequest;
 pub use trained::TrainedRun;
 
@@ -23,6 +25,7 @@ use crate::memory;
 use crate::model::Network;
 use crate::pde::Simulation;
 use crate::progress::Progress;
+use crate::train::passes_kept;
 
 /// The complete settings, and the shape of the data that they are for, which need not exist yet.
 pub struct Experiment {
@@ -85,17 +88,24 @@ impl Experiment {
         Network::new(stage, &self.config, &self.layout.grid, self.layout.channels())
     }
 
-    /// Refuses a step that cannot fit, by a low estimate: the weights with their gradients and averages, and the layers' outputs.
-    fn check_memory(&self, stage: Stage, batch: usize, device: &Chosen) -> Result<()> {
-        let network = self.network(stage)?;
-        let (weights, outputs) =
-            (network.parameter_count() as f64, network.activations * (batch * self.config.train(stage).unroll) as f64);
-        let bytes = (4.0 * if device.is_cpu { 4.0 * weights + 0.5 * outputs } else { weights }) as u64;
+    /// Refuses a step that cannot fit even one sample at a time, by a low estimate: the weights with their gradients
+    /// and averages, and the layers' outputs.
+    fn check_memory(&self, stage: Stage, device: &Chosen) -> Result<()> {
+        let (network, settings) = (self.network(stage)?, self.config.train(stage));
+        let outputs = network.activations * (settings.micro_batch.unwrap_or(1).min(settings.batch) * passes_kept(&network, settings)) as f64;
+        let (weights, value) = (network.parameter_count() as f64, device.format.dtype().size() as f64);
+        let bytes = (16.0 * weights + 0.5 * value * outputs) as u64;
+        let (owner, memory) = device.memory().map_or(("the machine", memory::total_bytes()), |memory| ("the GPU", memory));
         ensure!(
-            bytes <= memory::total_bytes(),
-            "a step of the {stage} needs over {}, and the machine has {}; lower {stage}.train.batch or the network's size",
+            bytes <= memory,
+            "a step of the {stage} needs over {}, and {owner} has {}; lower the network's size or {stage}.train.unroll",
             DecimalBytes(bytes),
-            DecimalBytes(memory::total_bytes())
+            DecimalBytes(memory)
+        );
+        ensure!(
+            weights.max(network.widest) * 4.0 <= device.largest_buffer(),
+            "the {stage} needs a larger buffer than {} allows; lower the network's size, or use --set device=cpu",
+            device.name
         );
         Ok(())
     }
@@ -111,6 +121,6 @@ impl Experiment {
             frames - 1
         );
         SymmetryGroup::of(&self.layout)?;
-        self.check_memory(stage, settings.batch, device)
+        self.check_memory(stage, device)
     }
 }

@@ -18,19 +18,19 @@ pub struct RolloutRequest<'a> {
     pub start: usize,
     pub steps: usize,
     pub output: &'a Path,
-    /// The FNO instead of the latent model.
-    pub fno: bool,
+    /// The propagator, for the latent model, or a baseline.
+    pub stage: Stage,
     pub overwrite: bool,
 }
 
 impl TrainedRun {
     /// Writes the predicted frames. Returns their shape.
     pub fn rollout(&self, request: &RolloutRequest, device: &Device, progress: &dyn Progress) -> Result<Vec<usize>> {
-        let &RolloutRequest { input, start, steps, output, fno, overwrite } = request;
-        let stage = if fno { Stage::Fno } else { Stage::Propagator };
+        let &RolloutRequest { input, start, steps, output, stage, overwrite } = request;
+        
         let missing =
             || format!("{} has no trained {stage}; run `{}` first", self.folder.root.display(), stage.command());
-        let contender = self.contender(fno, device)?.with_context(missing)?;
+        let contender = self.contender(stage, device)?.with_context(missing)?;
         let (data, clips) = self.data(input)?;
         ensure!(start < clips[0].frames, "--start is {start}, but the frames are 0 to {}", clips[0].frames - 1);
         let is_output = |path: &Path| {

@@ -12,7 +12,7 @@ use crate::evaluate::{Predicted, Predictor, Source};
 use crate::files;
 use crate::model::Model;
 use crate::progress::Progress;
-use crate::report::{Cost, Entry, Filmstrip, Report, draw_error_by_step, shown_steps};
+use crate::report::{Cost, Curve, Entry, Filmstrip, Report, draw_error_by_step, shown_steps};
 
 impl TrainedRun {
     /// Scores every model, and writes the scores and the pictures.
@@ -37,10 +37,10 @@ impl TrainedRun {
             );
         }
         let reader = Source { data: &data, normalisation: &self.record().data.normalisation };
-        let contenders: Vec<Contender> =
-            [self.contender(false, device)?, self.contender(true, device)?].into_iter().flatten().collect();
-        let autoencoder =
-            self.saved(Stage::Autoencoder).map(|saved| Model::load(Stage::Autoencoder, saved, device)).transpose()?;
+        let stages = [Stage::Propagator].into_iter().chain(Stage::BASELINES);
+        let contenders = stages.filter_map(|stage| self.contender(stage, device).transpose()).collect::<Result<Vec<_>>>()?;
+        let owner = self.saved(Stage::Propagator).map_or(Stage::Autoencoder, |saved| saved.record.config.latent_stages()[0]);
+        let autoencoder = self.saved(owner).map(|saved| Model::load(owner, saved, device)).transpose()?;
         let mut predictors: Vec<_> =
             contenders.iter().map(|contender| (contender.name, Predictor::Rollout(&*contender.emulator))).collect();
         predictors.extend(autoencoder.iter().map(|model| ("reconstruction", Predictor::Reconstruction(model))));
@@ -64,8 +64,9 @@ impl TrainedRun {
 
         let folder = self.folder.report(source);
         files::write_atomically(&folder.join("scores.json"), &serde_json::to_vec_pretty(&report)?)?;
-        draw_error_by_step(&report, &folder.join("error.png"))?;
-        self.filmstrip(reader, &predictors[..pictured], clips[0])?.draw(&folder.join("rollout.png"))?;
+        let curves: Vec<_> = report.models.iter().map(Curve::of_model).collect();
+        draw_error_by_step(&curves, &folder.join("error.png"))?;
+        self.filmstrip(reader, &predictors[..pictured], clips[0])?.draw_all(&folder)?;
         Ok((report, folder))
     }
 

@@ -12,7 +12,7 @@ use crate::data::{Dataset, Normalisation, Split, Writer};
 use crate::device::Chosen;
 use crate::evaluate::{Predictor, Source};
 use crate::model::{LatentEmulator, Model};
-use crate::ops;
+
 use crate::progress::Progress;
 use crate::run::{DataRecord, History, Record, RunFolder, Saved, State};
 use crate::train::{Frames, Latents, Samples, Task, train};
@@ -36,7 +36,7 @@ enum Action {
 impl Experiment {
     /// Generates the data if needed, then trains both stages.
     pub fn run(&self, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
-        let stages = [Stage::Autoencoder, Stage::Propagator];
+        let stages = self.config.latent_stages();
         stages.iter().try_for_each(|&stage| self.check(stage, device))?;
         self.generate_if_needed(overwrite, progress)?;
         let session = Session::open(self, device, progress)?;
@@ -45,9 +45,11 @@ impl Experiment {
 
     pub fn train_stage(&self, stage: Stage, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
         self.check(stage, device)?;
+        let stages = self.config.latent_stages();
+        ensure!(stages.contains(&stage), "this strategy trains the autoencoder with the propagator; use `train-prop` or `run`");
         let has_autoencoder = RunFolder::new(&self.config.run).path(Stage::Autoencoder, State::Finished).exists();
         ensure!(
-            stage != Stage::Propagator || has_autoencoder,
+            stage == stages[0] || has_autoencoder,
             "{} has no finished autoencoder; run `train-ae` first, or `run` for the whole job",
             self.config.run.display()
         );
@@ -64,18 +66,16 @@ impl Experiment {
         Session::open(self, device, progress)?.train(stage, overwrite)
     }
 
-    /// Trains the FNO. Without a budget of its own it gets the time that the latent model took, so that one comes first.
-    pub fn train_fno(&self, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
-        let (folder, budget) = (RunFolder::new(&self.config.run), &self.config.fno.train);
-        let missing = [Stage::Autoencoder, Stage::Propagator]
-            .into_iter()
-            .filter(|&stage| !folder.path(stage, State::Finished).exists());
+    /// Without a budget of its own a baseline gets the time that the latent model took, so that one comes first.
+    pub fn train_baseline(&self, stage: Stage, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
+        let (folder, budget) = (RunFolder::new(&self.config.run), self.config.train(stage));
+        let missing = self.config.latent_stages().iter().copied().filter(|&stage| !folder.path(stage, State::Finished).exists());
         let first: Vec<Stage> = missing.filter(|_| budget.steps.is_none() && budget.minutes.is_none()).collect();
-        first.iter().chain([&Stage::Fno]).try_for_each(|&stage| self.check(stage, device))?;
+        first.iter().chain([&stage]).try_for_each(|&stage| self.check(stage, device))?;
         self.generate_if_needed(false, progress)?;
         let session = Session::open(self, device, progress)?;
         first.iter().try_for_each(|&stage| session.train(stage, false))?;
-        session.train(Stage::Fno, overwrite)
+        session.train(stage, overwrite)
     }
 
     fn generate_if_needed(&self, overwrite: bool, progress: &dyn Progress) -> Result<()> {
@@ -102,13 +102,13 @@ impl<'a> Session<'a> {
         };
         let Split { train, validation, test } = &record.split;
         progress.note(&format!(
-            "Data: {} on a {} grid; {} to train, {} to validate and {} to test. Device: {}.",
+            "Data: {} on a {} grid; {} to train, {} to validate and {} to test. {}",
             data.layout.fields.join(", "),
             data.layout.grid,
             format_args!("{} x {} frames", train.len(), train[0].frames),
             format_args!("{} x {}", validation.len(), validation[0].frames),
             format_args!("{} x {}", test.len(), test[0].frames),
-            device.name
+            device.describe()
         ));
         if config.data.boundary.is_none() && !Dataset::is_described(&data.path) {
             progress.note("The source does not state its boundaries, so they are taken as walls. If it is periodic, add --set data.boundary=periodic.");
@@ -129,9 +129,10 @@ impl<'a> Session<'a> {
             latent_normalisation: None,
             history: History::default(),
         };
-        let autoencoder = if stage == Stage::Propagator { Some(self.autoencoder_for(&mut record)?) } else { None };
-        if stage == Stage::Fno {
-            self.match_budget(&mut record)?;
+        let second = record.config.latent_stages()[1..].contains(&stage);
+        let autoencoder = if second { Some(self.autoencoder_for(&mut record)?) } else { None };
+        if Stage::BASELINES.contains(&stage) {
+            self.match_budget(stage, &mut record)?;
         }
         let checkpoint = match self.action(stage, &record, overwrite)? {
             Action::Train(checkpoint) => checkpoint.map(|saved| *saved),
@@ -164,18 +165,18 @@ impl<'a> Session<'a> {
         Model::load(Stage::Autoencoder, &saved, &self.device.device)
     }
 
-    fn match_budget(&self, record: &mut Record) -> Result<()> {
-        let budget = &mut record.config.fno.train;
+    fn match_budget(&self, stage: Stage, record: &mut Record) -> Result<()> {
+        let (stages, budget) = (record.config.latent_stages(), record.config.train_mut(stage));
         if budget.steps.is_none() && budget.minutes.is_none() {
-            let seconds = |stage| anyhow::Ok(self.finished(stage)?.map_or(0.0, |saved| saved.record.history.seconds));
-            budget.minutes = Some(((seconds(Stage::Autoencoder)? + seconds(Stage::Propagator)?) / 60.0).max(1e-4));
+            let seconds = |&stage| anyhow::Ok(self.finished(stage)?.map_or(0.0, |saved| saved.record.history.seconds));
+            budget.minutes = Some((stages.iter().map(seconds).sum::<Result<f64>>()? / 60.0).max(1e-4));
         }
         Ok(())
     }
 
     fn action(&self, stage: Stage, record: &Record, overwrite: bool) -> Result<Action> {
         // Only a new autoencoder may start the run afresh on other data.
-        if stage != Stage::Autoencoder || !(overwrite || self.folder.path(stage, State::Checkpoint).exists()) {
+        if stage != record.config.latent_stages()[0] || !(overwrite || self.folder.path(stage, State::Checkpoint).exists()) {
             for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
                 if let Ok(Some(saved)) = self.finished(other) {
                     self.require_same(other, &saved.record.shared_settings(), &record.shared_settings())?;
@@ -212,7 +213,7 @@ impl<'a> Session<'a> {
         autoencoder: Option<Model>,
         checkpoint: Option<Saved>,
     ) -> Result<Saved> {
-        ops::release_idle_buffers();
+        self.device.release_memory();
         let (started, config) = (Instant::now(), &self.experiment.config);
         let settings = config.train(stage);
         let model = Model::initial(self.experiment.network(stage)?, config.seed, &self.device.device);
@@ -221,7 +222,7 @@ impl<'a> Session<'a> {
         let ahead = if stage == Stage::Autoencoder { 0 } else { settings.unroll };
         let frames = Frames::new(&self.data, &self.record, settings.augment, ahead)?;
         let encode = |autoencoder| {
-            Latents::encode(&frames, autoencoder, config.propagator.copies, settings, config.seed, self.progress)
+            Latents::encode(&frames, autoencoder, config, &self.folder.root, self.progress)
         };
         let latents = autoencoder.as_ref().map(encode).transpose()?;
         record.latent_normalisation = latents.as_ref().map(|latents| latents.normalisation.clone());
@@ -236,7 +237,7 @@ impl<'a> Session<'a> {
             None if stage == Stage::Autoencoder => error(Predictor::Reconstruction(model)),
             None => error(Predictor::Rollout(model)),
         };
-        train(Task { stage, record, model, samples, validate, started }, checkpoint, &self.folder, self.progress)
+        train(Task { stage, record, model, device: self.device, samples, validate, started }, checkpoint, &self.folder, self.progress)
     }
 
     /// Removes what the new stage has made meaningless, and writes the config of what is left.
@@ -247,7 +248,7 @@ impl<'a> Session<'a> {
             let Some(Saved { record, .. }) = readable(State::Finished).or_else(|| readable(State::Checkpoint)) else {
                 continue;
             };
-            let stale = stage == Stage::Autoencoder
+            let stale = stage == new.record.config.latent_stages()[0]
                 && (record.shared_settings() != new.record.shared_settings()
                     || record.autoencoder.is_some_and(|checksum| checksum != new.checksum()));
             if stale {

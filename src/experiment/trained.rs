@@ -50,7 +50,7 @@ impl TrainedRun {
             );
         }
         // The machine that trained a run has no say in where it is used.
-        let stored = Config { device: config::DeviceChoice::Auto, threads: 0, ..first.record.config.clone() };
+        let stored = Config { device: config::DeviceChoice::Auto, precision: config::Precision::Auto, threads: 0, ..first.record.config.clone() };
         Ok(Self {
             config: overrides.apply_to(&stored)?,
             folder,
@@ -77,15 +77,18 @@ impl TrainedRun {
         self.sets.iter().any(|set| set.key == key)
     }
 
-    pub(super) fn contender(&self, fno: bool, device: &Device) -> Result<Option<Contender>> {
-        let (name, stages) =
-            if fno { ("fno", &[Stage::Fno][..]) } else { ("latent", &[Stage::Autoencoder, Stage::Propagator][..]) };
+    /// The model whose last stage is `stage`.
+    pub(super) fn contender(&self, stage: Stage, device: &Device) -> Result<Option<Contender>> {
+        let (name, stages) = match self.saved(stage) {
+            Some(saved) if stage == Stage::Propagator => ("latent", saved.record.config.latent_stages()),
+            _ => (stage.key(), &[stage][..]),
+        };
         let Some(saved) = stages.iter().map(|&stage| self.saved(stage)).collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
-        let (last, stage) = (&saved[saved.len() - 1].record, stages[stages.len() - 1]);
+        let last = &saved[saved.len() - 1].record;
         let belongs = last.shared_settings() == self.record().shared_settings()
-            && (fno || last.autoencoder == Some(saved[0].checksum()));
+            && (stages.len() == 1 || last.autoencoder == Some(saved[0].checksum()));
         ensure!(
             belongs,
             "the {stage} was trained for another autoencoder or other data; train it anew with `{} --overwrite`",

@@ -5,8 +5,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{FieldShape, Network};
-use crate::config::{Autoencoder, Levels, Style};
+use super::FieldShape;
+use crate::config::{Attention, Autoencoder, Levels, Style, Variant};
 use crate::grid::Grid;
 use crate::nn::{Builder, ConvSpec, Layer};
 use crate::ops::Activation::Silu;
@@ -14,21 +14,22 @@ use crate::ops::Activation::Silu;
 /// Groups of the paper's last norm.
 const HEAD_GROUPS: usize = 8;
 
-pub fn build(settings: &Autoencoder, data: FieldShape) -> Result<Network> {
-    let patch = settings.patch.per_axis(data.grid.dims(), "autoencoder.patch")?;
-    let mut builder = Builder::new("encoder", &data.grid, data.channels);
-    let pad = builder.resize(&padded(&data.grid, &patch, settings.encoder.widths.len())?);
-    let encoder = Layer::Sequence(vec![pad, builder.fold(&patch), encoder(&mut builder, settings)?]);
+/// Modes of the spectral blocks that a variant adds where the settings have none, on the two finest levels.
+const VARIANT_MODES: usize = 6;
+
+/// The encoder, the shape of the latent, and the decoder.
+pub fn build(builder: &mut Builder, settings: &Autoencoder) -> Result<(Layer, FieldShape, Layer)> {
+    let (grid, channels) = (builder.grid.clone(), builder.channels);
+    let patch = settings.patch.per_axis(grid.dims(), "autoencoder.patch")?;
+    builder.enter("encoder");
+    let pad = builder.resize(&padded(&grid, &patch, settings.encoder.widths.len())?);
+    let encoder = Layer::rounded(vec![pad, builder.fold(&patch), encoder(builder, settings)?]);
     let latent = FieldShape { grid: builder.grid.clone(), channels: builder.channels };
 
     builder.enter("decoder");
-    let patch_values = data.channels * patch.iter().product::<usize>();
-    let decoder = Layer::Sequence(vec![
-        decoder(&mut builder, settings, patch_values)?,
-        builder.unfold(&patch),
-        builder.resize(&data.grid),
-    ]);
-    Ok(Network::from_parts(builder, vec![encoder, decoder], data, latent))
+    let patch_values = channels * patch.iter().product::<usize>();
+    let decoder = vec![decoder(builder, settings, patch_values)?, builder.unfold(&patch), builder.resize(&grid)];
+    Ok((encoder, latent, Layer::rounded(decoder)))
 }
 
 /// The smallest grid around `grid` that divides into whole latent cells.
@@ -78,7 +79,11 @@ fn decoder(builder: &mut Builder, settings: &Autoencoder, outputs: usize) -> Res
     let mut layers = vec![builder.conv(ConvSpec::outer(bottleneck, if compact { 3 } else { 1 }))];
     let before_attention = settings.bottleneck_blocks.min(1);
     layers.extend((0..before_attention).map(|_| builder.residual_block(bottleneck, settings.groups, compact)));
-    layers.extend(settings.attention.then(|| builder.attention_block()));
+    layers.extend(match (settings.variant, settings.attention, builder.grid.dims()) {
+        (Some(Variant::Base), ..) | (None, Attention::None, _) => None,
+        (_, Attention::Softmax, _) | (_, Attention::None, 2) => Some(builder.attention_block()),
+        _ => Some(builder.factorized_attention_block()),
+    });
     layers.extend(
         (before_attention..settings.bottleneck_blocks)
             .map(|_| builder.residual_block(bottleneck, settings.groups, compact)),
@@ -113,8 +118,18 @@ fn blocks(
     if builder.channels != width {
         layers.push(builder.conv(ConvSpec::new(width, 1)));
     }
-    if let Some(&modes @ 1..) = side.modes.get(level) {
-        layers.push(builder.spectral_block(&vec![modes; builder.grid.dims()], modes_key)?);
+    let modes = match settings.variant {
+        Some(Variant::Base | Variant::CoarseAttn) => 0,
+        Some(_) if side.modes.is_empty() && level < 2 => {
+            builder.grid.shape.iter().fold(VARIANT_MODES, |modes, len| modes.min(len / 2).max(1))
+        }
+        _ => side.modes.get(level).copied().unwrap_or(0),
+    };
+    if modes > 0 {
+        layers.push(match settings.variant {
+            Some(Variant::Res) => builder.residual_block(width, settings.groups, zero),
+            _ => builder.spectral_block(&vec![modes; builder.grid.dims()], modes_key)?,
+        });
     }
     Ok(layers)
 }

@@ -1,6 +1,7 @@
 //! What takes normalised fields through time.
 
-use super::Model;
+use super::{Model, Part};
+use crate::config::Strategy;
 use crate::data::Normalisation;
 use crate::ops::{self, Field};
 
@@ -23,22 +24,22 @@ impl dyn Emulator + '_ {
     }
 }
 
-/// A network that steps the field itself.
+/// A baseline, or a latent model that was trained as one network.
 impl Emulator for Model {
     fn entry(&self) -> &Model {
         self
     }
 
     fn encode(&self, field: Field) -> Field {
-        field
+        if self.network.strategy == Strategy::Combined { self.part(Part::Encoder, field) } else { field }
     }
 
     fn step(&self, state: Field) -> Field {
-        self.forward(state)
+        if self.network.strategy == Strategy::Combined { self.part(Part::Stepper, state) } else { self.forward(state) }
     }
 
     fn decode(&self, state: Field) -> Field {
-        state
+        if self.network.strategy == Strategy::Combined { self.part(Part::Decoder, state) } else { state }
     }
 }
 
@@ -69,7 +70,7 @@ impl Emulator for LatentEmulator {
     }
 
     fn encode(&self, field: Field) -> Field {
-        (self.autoencoder.encode(field) - self.mean.clone()) * self.gain.clone()
+        (self.autoencoder.part(Part::Encoder, field) - self.mean.clone()) * self.gain.clone()
     }
 
     fn step(&self, state: Field) -> Field {
@@ -77,6 +78,6 @@ impl Emulator for LatentEmulator {
     }
 
     fn decode(&self, state: Field) -> Field {
-        self.autoencoder.decode(state * self.deviation.clone() + self.mean.clone())
+        self.autoencoder.part(Part::Decoder, state * self.deviation.clone() + self.mean.clone())
     }
 }

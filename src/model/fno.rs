@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use super::{FieldShape, Network};
+use super::stepper;
 use crate::config::Fno;
-use crate::nn::{Builder, ConvSpec};
+use crate::nn::{Builder, ConvSpec, Layer};
 use crate::ops::Activation::Gelu;
 
-pub fn build(settings: &Fno, data: FieldShape) -> Result<Network> {
-    let modes = settings.modes.per_axis(data.grid.dims(), "fno.modes")?;
-    let mut builder = Builder::new("fno", &data.grid, data.channels);
+pub fn build(builder: &mut Builder, settings: &Fno) -> Result<Layer> {
+    let modes = settings.modes.per_axis(builder.grid.dims(), "fno.modes")?;
+    let fields = builder.channels;
     let lift = ConvSpec::outer(settings.width, 1);
     let mut layers = if settings.cell_bias {
         vec![builder.conv(lift), builder.cell_bias()]
@@ -23,7 +23,7 @@ pub fn build(settings: &Fno, data: FieldShape) -> Result<Network> {
     layers.extend([
         builder.conv(ConvSpec::new(settings.projection, 1)),
         builder.activate(Gelu),
-        builder.conv(ConvSpec { zero: settings.increment, ..ConvSpec::outer(data.channels, 1) }),
+        builder.conv(ConvSpec { zero: settings.increment, ..ConvSpec::outer(fields, 1) }),
     ]);
-    Ok(Network::stepper(builder, layers, settings.increment, data))
+    Ok(stepper(layers, settings.increment))
 }

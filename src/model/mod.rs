@@ -1,9 +1,10 @@
-//! The three networks, and the two emulators that are made of them.
+//! The networks, and the emulators that are made of them.
 
 mod autoencoder;
 mod emulator;
 mod fno;
 mod propagator;
+mod resnet;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +15,7 @@ use burn::tensor::Device;
 
 pub use emulator::{Emulator, LatentEmulator};
 
-use crate::config::{Config, Stage};
+use crate::config::{Config, Stage, Strategy};
 use crate::grid::Grid;
 use crate::nn::{Builder, Layer, Parameter, Weights};
 use crate::ops::{self, Field};
@@ -32,46 +33,73 @@ impl FieldShape {
         self.grid.cells() * self.channels
     }
 
+    pub fn batch(&self, samples: usize) -> [usize; 5] {
+        let [nx, ny, nz] = self.grid.extent();
+        [samples, nx, ny, nz, self.channels]
+    }
+
     /// A batch from whole samples.
     pub fn field(&self, values: Vec<f32>, device: &Device) -> Field {
-        let ([nx, ny, nz], batch) = (self.grid.extent(), values.len() / self.values());
-        ops::tensor(values, [batch, nx, ny, nz, self.channels], device)
+        let shape = self.batch(values.len() / self.values());
+        ops::tensor(values, shape, device)
     }
+}
+
+/// What a network may be made of.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Encoder,
+    Stepper,
+    Decoder,
 }
 
 /// An architecture, without values. Its output has the shape of its input.
 pub struct Network {
-    /// One, or an encoder and a decoder.
-    parts: Vec<Layer>,
+    /// In the order of `Part`.
+    parts: [Option<Layer>; 3],
+    /// A network with all three parts has a joint one.
+    pub strategy: Strategy,
     pub input: FieldShape,
-    /// What the first part gives.
+    /// What the encoder gives.
     pub latent: FieldShape,
     pub parameters: Arc<[Parameter]>,
     /// Values per sample that a training pass keeps.
     pub activations: f64,
+    /// The most of those in one field.
+    pub widest: f64,
+}
+
+/// A time step, as an increment to the state or as the next state.
+fn stepper(layers: Vec<Layer>, increment: bool) -> Layer {
+    let body = Layer::rounded(layers);
+    if increment { Layer::residual(vec![body], None) } else { body }
 }
 
 impl Network {
     /// Lays out a stage's network for data with `channels` on `grid`.
     pub fn new(stage: Stage, config: &Config, grid: &Grid, channels: usize) -> Result<Arc<Self>> {
-        let data = FieldShape { grid: grid.clone(), channels };
-        Ok(Arc::new(match stage {
-            Stage::Autoencoder => autoencoder::build(&config.autoencoder, data)?,
-            Stage::Propagator => {
-                propagator::build(&config.propagator, autoencoder::build(&config.autoencoder, data)?.latent)?
-            }
-            Stage::Fno => fno::build(&config.fno, data)?,
-        }))
-    }
-
-    fn from_parts(builder: Builder, parts: Vec<Layer>, input: FieldShape, latent: FieldShape) -> Self {
-        Self { parts, input, latent, parameters: builder.parameters.into(), activations: builder.activations }
-    }
-
-    /// A network that takes a time step, as an increment to its input or as the next state.
-    fn stepper(builder: Builder, layers: Vec<Layer>, increment: bool, state: FieldShape) -> Self {
-        let body = if increment { Layer::residual(layers, None) } else { Layer::Sequence(layers) };
-        Self::from_parts(builder, vec![body], state.clone(), state)
+        let strategy = if stage == Stage::Propagator { config.strategy } else { Strategy::TwoStage };
+        let mut input = FieldShape { grid: grid.clone(), channels };
+        let (mut builder, mut latent, mut ends) = (Builder::new(grid, channels), input.clone(), [None, None]);
+        if !Stage::BASELINES.contains(&stage) {
+            let (encoder, decoder);
+            (encoder, latent, decoder) = autoencoder::build(&mut builder, &config.autoencoder)?;
+            ends = [Some(encoder), Some(decoder)];
+        }
+        if stage == Stage::Propagator && strategy == Strategy::TwoStage {
+            (builder, input, ends) = (Builder::new(grid, channels), latent.clone(), [None, None]);
+        }
+        builder.enter(stage.key());
+        (builder.grid, builder.channels) = (latent.grid.clone(), latent.channels);
+        let stepper = match stage {
+            Stage::Autoencoder => None,
+            Stage::Propagator => Some(propagator::build(&mut builder, &config.propagator)?),
+            Stage::Fno => Some(fno::build(&mut builder, &config.fno)?),
+            Stage::Resnet => Some(resnet::build(&mut builder, &config.resnet)),
+        };
+        let ([encoder, decoder], Builder { parameters, activations, widest, .. }) = (ends, builder);
+        let parts = [encoder, stepper, decoder];
+        Ok(Arc::new(Self { parts, strategy, input, latent, parameters: parameters.into(), activations, widest }))
     }
 
     pub fn parameter_count(&self) -> usize {
@@ -79,7 +107,12 @@ impl Network {
     }
 
     pub fn forward(&self, weights: &Weights, x: Field) -> Field {
-        self.parts.iter().fold(x, |x, part| part.forward(weights, x))
+        self.parts.iter().flatten().fold(x, |x, part| part.forward(weights, x))
+    }
+
+    /// A part that the network lacks leaves the field as it is.
+    pub fn part(&self, part: Part, weights: &Weights, x: Field) -> Field {
+        self.parts[part as usize].iter().fold(x, |x, part| part.forward(weights, x))
     }
 }
 
@@ -98,24 +131,18 @@ impl Model {
     pub fn load(stage: Stage, saved: &Saved, device: &Device) -> Result<Self> {
         let layout = &saved.record.data.layout;
         let network = Network::new(stage, &saved.record.config, &layout.grid, layout.channels())?;
-        Ok(Self { weights: Weights::from_arrays(&network.parameters, &saved.arrays, "", device)?, network })
+        Ok(Self { weights: Weights::from_arrays(&network.parameters, &saved.arrays, device)?, network })
     }
 
     pub fn device(&self) -> Device {
-        self.weights.tensors[0].device()
+        self.weights.store.device()
     }
 
     pub fn forward(&self, x: Field) -> Field {
         self.network.forward(&self.weights, x)
     }
 
-    /// An autoencoder's first half.
-    pub fn encode(&self, x: Field) -> Field {
-        self.network.parts[0].forward(&self.weights, x)
-    }
-
-    /// An autoencoder's second half.
-    pub fn decode(&self, latent: Field) -> Field {
-        self.network.parts[1].forward(&self.weights, latent)
+    pub fn part(&self, part: Part, x: Field) -> Field {
+        self.network.part(part, &self.weights, x)
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{FieldShape, Network};
+use super::stepper;
 use crate::config::Propagator;
 use crate::nn::{Builder, ConvSpec, Layer};
 use crate::ops::Activation::{Gelu, Identity};
@@ -10,10 +10,10 @@ use crate::ops::Activation::{Gelu, Identity};
 /// Groups of the paper's last norm.
 const HEAD_GROUPS: usize = 32;
 
-pub fn build(settings: &Propagator, latent: FieldShape) -> Result<Network> {
+pub fn build(builder: &mut Builder, settings: &Propagator) -> Result<Layer> {
     let Propagator { width, increment, .. } = *settings;
-    let modes = settings.modes.per_axis(latent.grid.dims(), "propagator.modes")?;
-    let mut builder = Builder::new("propagator", &latent.grid, latent.channels);
+    let modes = settings.modes.per_axis(builder.grid.dims(), "propagator.modes")?;
+    let latent_channels = builder.channels;
     let mut layers = vec![builder.conv(ConvSpec::outer(width, 1))];
     layers.extend(settings.cell_bias.then(|| builder.cell_bias()));
     for _ in 0..settings.blocks {
@@ -34,6 +34,6 @@ pub fn build(settings: &Propagator, latent: FieldShape) -> Result<Network> {
     }
     // A norm would hide the increment's size from the head.
     layers.extend((!increment).then(|| builder.norm(HEAD_GROUPS, Identity)));
-    layers.push(builder.conv(ConvSpec { zero: increment, ..ConvSpec::outer(latent.channels, 1) }));
-    Ok(Network::stepper(builder, layers, increment, latent))
+    layers.push(builder.conv(ConvSpec { zero: increment, ..ConvSpec::outer(latent_channels, 1) }));
+    Ok(stepper(layers, increment))
 }

@@ -4,11 +4,11 @@ use rand::RngExt;
 use safetensors::SafeTensors;
 
 use super::*;
-use crate::config::{OneOrEach, Overrides, Style};
+use crate::config::{Attention, OneOrEach, Overrides, Style, Variant};
 use crate::grid::Boundary::{self, Periodic, Wall};
 use crate::testing::{assert_close, for_cases, noise, pick, relative_error};
 
-const PEER_BATCH: usize = 3;
+
 
 /// As in `tests/fixtures/make.py`.
 fn hashed(stream: usize, count: usize) -> Vec<f32> {
@@ -35,32 +35,60 @@ fn hashed_weights(network: &Network) -> Weights {
 
 /// The output, then the gradients of the input and of each parameter.
 fn output_and_gradients(network: &Network, batch: usize, unroll: usize) -> Vec<Vec<f32>> {
-    let weights = hashed_weights(network).tracked();
+    let weights = hashed_weights(network);
+    let weights = weights.with(weights.store.learning(ops::Format::F32));
     let [x, cotangent] =
         [0, 1].map(|stream| network.input.field(hashed(stream, batch * network.input.values()), &Device::flex()));
     let x = x.autodiff().require_grad();
     let y = (0..unroll).fold(x.clone(), |x, _| network.forward(&weights, x));
     assert_eq!(y.dims(), x.dims());
     let graph = (y.clone() * cotangent).sum().backward();
-    let gradients = weights.tensors.iter().map(|tensor| ops::values(tensor.grad(&graph).unwrap()));
-    [ops::values(y), ops::values(x.grad(&graph).unwrap())].into_iter().chain(gradients).collect()
+    
+    [ops::values(y), ops::values(x.grad(&graph).unwrap())].into_iter().chain(weights.store.gradients()).collect()
 }
 
-/// `LATENTPDE_PEER` names a fixture with every entry, from `make.py --whole`.
+fn preset(name: &str) -> Config {
+    Overrides::load(Path::new(name), &[]).unwrap().apply_to(&Config::placeholder("")).unwrap()
+}
+
 #[test]
-fn the_paper_networks_match_pytorch() {
+fn the_2d_paper_networks_match_pytorch() {
+    let grid = Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] };
+    compare_with_peer("ns2d-paper", &grid, [3, 1], [9_688_017, 1_432_592, 16_802_561]);
+}
+
+/// On a smaller grid than the paper's, which changes no parameter.
+#[test]
+fn the_3d_paper_networks_match_pytorch() {
+    let grid = Grid { shape: vec![24, 32, 28], boundary: vec![Wall; 3] };
+    compare_with_peer("smoke3d-paper", &grid, [2, 4], [39_149_252, 5_459_904, 226_518_404]);
+}
+
+#[test]
+fn each_variant_has_its_own_blocks() {
+    let count = |variant| {
+        let mut config = preset("ns2d-paper");
+        config.autoencoder.variant = variant;
+        Network::new(Stage::Autoencoder, &config, &Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] }, 1).unwrap().parameter_count()
+    };
+    let [base, attention, fourier, res] = [Variant::Base, Variant::CoarseAttn, Variant::FullFourier, Variant::Res].map(Some).map(count);
+    assert_eq!(fourier, count(None));
+    assert_eq!(attention - base, (64 + 2) * 128 + 129 * 1536 + 513 * 128);
+    assert_eq!(fourier - attention, 4 * 64 * 64 * (100 + 36 + 36 + 256) + 4 * 65 * 64);
+    assert_eq!(res - attention, 4 * 2 * (2 * 64 + 9 * 64 * 64 + 64));
+}
+
+/// `LATENTPDE_PEER` names a fixture with more entries, from `make.py --whole`.
+fn compare_with_peer(name: &str, grid: &Grid, [batch, channels]: [usize; 2], counts: [usize; 3]) {
     let path = std::env::var_os("LATENTPDE_PEER")
         .map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/peer.safetensors"), PathBuf::from);
     let bytes = std::fs::read(path).unwrap();
-    let fixture = SafeTensors::deserialize(&bytes).unwrap();
-    let config = Overrides::load(Path::new("ns2d-paper"), &[]).unwrap().apply_to(&Config::placeholder("")).unwrap();
-    for (stage, parameters) in Stage::ALL.into_iter().zip([9_688_017, 1_432_592, 16_802_561]) {
-        let network =
-            Network::new(stage, &config, &Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] }, 1).unwrap();
+    let (fixture, config) = (SafeTensors::deserialize(&bytes).unwrap(), preset(name));
+    for (stage, parameters) in Stage::MAIN.into_iter().zip(counts) {
+        let network = Network::new(stage, &config, grid, channels).unwrap();
         assert_eq!(network.parameter_count(), parameters);
-        let mut worst = 0.0_f64;
-        for (index, result) in output_and_gradients(&network, PEER_BATCH, config.train(stage).unroll).iter().enumerate()
-        {
+        let (mut worst, unroll, stage) = (0.0_f64, config.train(stage).unroll, format!("{stage}{}d", grid.dims()));
+        for (index, result) in output_and_gradients(&network, batch, unroll).iter().enumerate() {
             let expected: Vec<f32> =
                 bytemuck::pod_collect_to_vec(fixture.tensor(&format!("{stage}.{index}")).unwrap().data());
             let sampled: Vec<f32> =
@@ -78,6 +106,7 @@ fn narrow_config(grid: &Grid, channels: usize) -> Config {
         side.widths.iter_mut().for_each(|width| *width = *width / 8 + 2);
     }
     (config.autoencoder.groups, config.propagator.width, config.propagator.blocks, config.fno.width) = (2, 10, 1, 6);
+    (config.resnet.width, config.resnet.blocks) = (5, 1);
     config
 }
 
@@ -94,7 +123,9 @@ fn derived_networks_fit_any_grid_and_every_parameter_gets_a_gradient() {
             config.autoencoder.encoder.widths.push(12);
             config.autoencoder.decoder.widths.push(8);
         }
-        (config.autoencoder.attention, config.fno.cell_bias) = random.random();
+        config.autoencoder.attention = pick(random, &[Attention::None, Attention::Softmax, Attention::Factorized]);
+        config.strategy = pick(random, &[Strategy::TwoStage, Strategy::TwoStage, Strategy::Autoregressive]);
+        config.fno.cell_bias = random.random();
         config.propagator.modes = OneOrEach::All(random.random_range(0..2));
         for stage in Stage::ALL {
             let network = Network::new(stage, &config, &grid, channels).unwrap();

@@ -4,10 +4,10 @@ use burn::tensor::activation::softmax;
 
 use super::weights::Init;
 use super::{Builder, ConvSpec, Layer, Weights};
-use crate::ops::{Activation, Field};
+use crate::ops::{Activation, Field, matmul};
 
-const HEADS: usize = 8;
-const HEAD_WIDTH: usize = 64;
+pub(super) const HEADS: usize = 8;
+pub(super) const HEAD_WIDTH: usize = 64;
 
 pub struct Attention {
     position: Layer,
@@ -22,7 +22,7 @@ impl Builder {
         let (position, norm) = (self.cell_table(Init::Normal(0.02)), self.norm(1, Activation::Identity));
         let to_qkv = self.conv(ConvSpec::new(3 * HEADS * HEAD_WIDTH, 1));
         self.channels = HEADS * HEAD_WIDTH;
-        self.activations += 2.0 * HEADS as f64 * (self.grid.cells() as f64).powi(2);
+        self.keep(2.0 * HEADS as f64 * (self.grid.cells() as f64).powi(2));
         let to_output = self.conv(ConvSpec::new(width, 1));
         Layer::residual(vec![Layer::Attention(Box::new(Attention { position, norm, to_qkv, to_output }))], None)
     }
@@ -37,8 +37,8 @@ impl Attention {
         let qkv = self.to_qkv.forward(weights, self.position.forward(weights, normalised));
         let qkv = qkv.reshape([batch, cells, 3 * HEADS, HEAD_WIDTH]).swap_dims(1, 2);
         let [query, key, value] = [0, 1, 2].map(|part| qkv.clone().narrow(1, part * HEADS, HEADS));
-        let shares = softmax(query.matmul(key.transpose()) / (HEAD_WIDTH as f32).sqrt(), 3);
-        let mixed = shares.matmul(value).swap_dims(1, 2).reshape([batch, nx, ny, nz, HEADS * HEAD_WIDTH]);
+        let shares = softmax(matmul(query, key.transpose()) / (HEAD_WIDTH as f32).sqrt(), 3);
+        let mixed = matmul(shares, value).swap_dims(1, 2).reshape([batch, nx, ny, nz, HEADS * HEAD_WIDTH]);
         self.to_output.forward_plus(weights, mixed, addend)
     }
 }

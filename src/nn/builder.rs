@@ -38,13 +38,15 @@ pub struct Builder {
     pub parameters: Vec<Parameter>,
     /// Values per sample that the layers so far keep for the backward pass.
     pub activations: f64,
+    /// The most of those in one field.
+    pub widest: f64,
     scope: &'static str,
     layers: usize,
 }
 
 impl Builder {
-    pub fn new(scope: &'static str, grid: &Grid, channels: usize) -> Self {
-        Self { grid: grid.clone(), channels, parameters: Vec::new(), activations: 0.0, scope, layers: 0 }
+    pub fn new(grid: &Grid, channels: usize) -> Self {
+        Self { grid: grid.clone(), channels, parameters: Vec::new(), activations: 0.0, widest: 0.0, scope: "", layers: 0 }
     }
 
     /// Names the parameters from here on.
@@ -52,9 +54,14 @@ impl Builder {
         (self.scope, self.layers) = (scope, 0);
     }
 
+    /// Counts a field of this many values per sample.
+    pub(super) fn keep(&mut self, values: f64) {
+        (self.activations, self.widest) = (self.activations + values, self.widest.max(values));
+    }
+
     /// Counts a layer that writes a field of the present shape.
-    fn finish(&mut self, layer: Layer) -> Layer {
-        self.activations += self.grid.cells() as f64 * self.channels as f64;
+    pub(super) fn finish(&mut self, layer: Layer) -> Layer {
+        self.keep(self.grid.cells() as f64 * self.channels as f64);
         self.layers += 1;
         layer
     }
@@ -91,7 +98,7 @@ impl Builder {
         let groups = (1..=most_groups).rev().find(|&groups| self.channels.is_multiple_of(groups)).unwrap_or(1);
         let scale = self.parameter("scale", &[self.channels], Init::Constant(1.0), false);
         let shift = self.parameter("shift", &[self.channels], Init::Constant(0.0), false);
-        self.finish(Layer::Norm { groups, scale, shift, activation })
+        self.finish(Layer::Norm { groups, affine: Some([scale, shift]), activation })
     }
 
     pub fn activate(&mut self, activation: Activation) -> Layer {

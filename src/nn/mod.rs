@@ -2,18 +2,21 @@
 
 mod attention;
 mod builder;
+mod factorized;
 mod resample;
 mod weights;
 
 use burn::Tensor;
+use burn::tensor::DType;
 
 pub use builder::{Builder, ConvSpec};
 pub use weights::{Parameter, Weights};
 
 use self::attention::Attention;
+use self::factorized::FactorizedAttention;
 use self::weights::ParameterId;
 use crate::grid::{Grid, unravel};
-use crate::ops::{self, Activation, ConvAxis, Field, GroupNorm};
+use crate::ops::{self, Activation, ConvAxis, Field, Format, GroupNorm};
 
 pub enum Layer {
     Conv {
@@ -23,8 +26,8 @@ pub enum Layer {
     },
     Norm {
         groups: usize,
-        scale: ParameterId,
-        shift: ParameterId,
+        /// The scale and the shift.
+        affine: Option<[ParameterId; 2]>,
         activation: Activation,
     },
     Activate(Activation),
@@ -35,6 +38,7 @@ pub enum Layer {
         pointwise: Box<Layer>,
     },
     Attention(Box<Attention>),
+    FactorizedAttention(Box<FactorizedAttention>),
     /// Adds a learned vector to each cell, for what is fixed in space.
     CellBias(ParameterId),
     /// Appends each cell's position, from 0 to 1, on this many axes.
@@ -45,6 +49,9 @@ pub enum Layer {
     /// Pads or crops the far end of each axis.
     Resize(Grid),
     Sequence(Vec<Layer>),
+    /// Works in the format of training. What goes in, what comes out and what is added to that stay f32, so a
+    /// small increment is not lost in its state.
+    Rounded(Box<Layer>),
     /// `body(x) + skip(x)`, or `body(x) + x`.
     Residual {
         body: Box<Layer>,
@@ -57,6 +64,10 @@ impl Layer {
         Self::Residual { body: Box::new(Self::Sequence(body)), skip: skip.map(Box::new) }
     }
 
+    pub fn rounded(layers: Vec<Self>) -> Self {
+        Self::Rounded(Box::new(Self::Sequence(layers)))
+    }
+
     pub fn forward(&self, weights: &Weights, x: Field) -> Field {
         self.forward_plus(weights, x, None)
     }
@@ -67,8 +78,8 @@ impl Layer {
             Self::Conv { weight, bias, axes } => {
                 ops::conv(x, weights.get(*weight), bias.map(|bias| weights.get(bias)), addend, *axes)
             }
-            Self::Norm { groups, scale, shift, activation } => {
-                let norm = GroupNorm { groups: *groups, scale: weights.get(*scale), shift: weights.get(*shift) };
+            Self::Norm { groups, affine, activation } => {
+                let norm = GroupNorm { groups: *groups, affine: affine.map(|affine| affine.map(|id| weights.get(id))) };
                 ops::norm_act(x, Some(norm), *activation, addend)
             }
             Self::Activate(activation) => ops::norm_act(x, None, *activation, addend),
@@ -77,7 +88,8 @@ impl Layer {
                 ops::spectral_conv(x, weights.get(*weight), *modes, Some(local))
             }
             Self::Attention(attention) => attention.forward(weights, x, addend),
-            Self::CellBias(bias) => ops::plus(x + weights.get(*bias), addend),
+            Self::FactorizedAttention(attention) => attention.forward(weights, x, addend),
+            Self::CellBias(bias) => ops::plus(ops::add_cells(x, weights.get(*bias)), addend),
             Self::Coordinates(dims) => ops::plus(with_coordinates(x, *dims), addend),
             Self::Fold(factors) => ops::plus(resample::fold(x, *factors), addend),
             Self::Unfold(factors) => ops::plus(resample::unfold(x, *factors), addend),
@@ -87,6 +99,10 @@ impl Layer {
                     last.forward_plus(weights, earlier.iter().fold(x, |x, layer| layer.forward(weights, x)), addend)
                 }
                 None => ops::plus(x, addend),
+            },
+            Self::Rounded(body) => match weights.store.format() {
+                Format::F32 => body.forward_plus(weights, x, addend),
+                format => ops::plus(body.forward(weights, x.cast(format.dtype())).cast(DType::F32), addend),
             },
             Self::Residual { body, skip } => {
                 let skipped = match skip {
@@ -102,8 +118,8 @@ impl Layer {
 fn with_coordinates(x: Field, dims: usize) -> Field {
     let [batch, nx, ny, nz, _] = x.dims();
     let extent = [nx, ny, nz];
-    let cells = (0..batch * nx * ny * nz).map(|cell| unravel(cell % (nx * ny * nz), extent));
+    let cells = (0..nx * ny * nz).map(|cell| unravel(cell, extent));
     let positions = cells.flat_map(|cell| (3 - dims..3).map(move |axis| cell[axis] as f32 / extent[axis] as f32));
-    let coordinates = ops::tensor(positions.collect(), [batch, nx, ny, nz, dims], &x.device());
+    let coordinates = ops::constant(positions.collect(), [1, nx, ny, nz, dims], x.dtype(), &x.device()).repeat_dim(0, batch);
     Tensor::cat(vec![x, coordinates], 4)
 }

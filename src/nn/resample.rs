@@ -1,9 +1,9 @@
 //! Changes of grid that only move values.
 
 use burn::Tensor;
-use burn::tensor::{Int, TensorData};
 
-use crate::grid::Grid;
+
+use crate::grid::{Boundary, Grid};
 use crate::ops::Field;
 
 pub fn fold(x: Field, [fx, fy, fz]: [usize; 3]) -> Field {
@@ -20,17 +20,18 @@ pub fn unfold(x: Field, [fx, fy, fz]: [usize; 3]) -> Field {
     blocks.reshape([batch, nx * fx, ny * fy, nz * fz, channels])
 }
 
-/// Padding carries on round a periodic axis, and repeats the last cell at a wall.
+/// Padding carries on round a periodic axis, and repeats the last cell at a wall. It at most doubles an axis.
 pub fn resize(x: Field, grid: &Grid) -> Field {
     let axes = (4 - grid.dims()..4).zip(grid.shape.iter().zip(&grid.boundary));
     axes.fold(x, |x, (dim, (&new, boundary))| match x.dims()[dim] {
         old if old == new => x,
         old if old > new => x.narrow(dim, 0, new),
         old => {
-            let cells: Vec<i32> =
-                (0..new as isize).map(|position| boundary.cell(position, old).unwrap_or(old - 1) as i32).collect();
-            let cells = Tensor::<1, Int>::from_data(TensorData::from(&cells[..]), &x.device());
-            x.select(dim, cells)
+            let padding = match boundary {
+                Boundary::Periodic => x.clone().narrow(dim, 0, new - old),
+                Boundary::Wall => x.clone().narrow(dim, old - 1, 1).repeat_dim(dim, new - old),
+            };
+            Tensor::cat(vec![x, padding], dim)
         }
     })
 }

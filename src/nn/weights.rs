@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use burn::Tensor;
+
 use burn::tensor::Device;
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
+use crate::ops::{Store, Weight};
+use crate::random;
 use crate::run::Array;
-use crate::{ops, random};
 
 #[derive(Clone, Copy)]
 pub struct ParameterId(pub(super) usize);
@@ -48,11 +49,11 @@ impl Parameter {
     }
 }
 
-/// One flat tensor for each parameter.
+/// The values of a network's parameters.
 #[derive(Clone)]
 pub struct Weights {
     pub parameters: Arc<[Parameter]>,
-    pub tensors: Vec<Tensor<1>>,
+    pub store: Store,
 }
 
 impl Weights {
@@ -61,38 +62,33 @@ impl Weights {
     }
 
     pub fn from_values(parameters: &Arc<[Parameter]>, values: Vec<Vec<f32>>, device: &Device) -> Self {
-        let tensors = values
-            .into_iter()
-            .zip(parameters.iter())
-            .map(|(values, parameter)| ops::tensor(values, [parameter.count()], device));
-        Self { parameters: parameters.clone(), tensors: tensors.collect() }
+        Self { parameters: parameters.clone(), store: Store::new(values, device) }
     }
 
-    /// From the arrays that `to_arrays` made with this prefix.
-    pub fn from_arrays(parameters: &Arc<[Parameter]>, arrays: &[Array], prefix: &str, device: &Device) -> Result<Self> {
-        let values = parameters.iter().map(|parameter| parameter.find(arrays, prefix));
+    /// From the arrays that `to_arrays` made.
+    pub fn from_arrays(parameters: &Arc<[Parameter]>, arrays: &[Array], device: &Device) -> Result<Self> {
+        let values = parameters.iter().map(|parameter| parameter.find(arrays, ""));
         Ok(Self::from_values(parameters, values.collect::<Result<_>>()?, device))
     }
 
-    pub fn to_arrays(&self, prefix: &str) -> Vec<Array> {
-        self.parameters.iter().zip(&self.tensors).map(|(parameter, tensor)| parameter.array(prefix, tensor)).collect()
+    pub fn to_arrays(&self) -> Vec<Array> {
+        self.parameters.iter().zip(self.store.parameters()).map(|(parameter, values)| parameter.array("", values)).collect()
     }
 
-    /// The same values as leaves of a new graph.
-    pub fn tracked(&self) -> Self {
-        let tensors = self.tensors.iter().map(|tensor| tensor.clone().autodiff().require_grad());
-        Self { parameters: self.parameters.clone(), tensors: tensors.collect() }
+    /// The same parameters, as another view of their store.
+    pub fn with(&self, store: Store) -> Self {
+        Self { parameters: self.parameters.clone(), store }
     }
 
-    pub(super) fn get<const D: usize>(&self, ParameterId(index): ParameterId) -> Tensor<D> {
-        self.tensors[index].clone().reshape(std::array::from_fn::<_, D, _>(|axis| self.parameters[index].shape[axis]))
+    pub(super) fn get<const D: usize>(&self, ParameterId(index): ParameterId) -> Weight<D> {
+        self.store.weight(index, std::array::from_fn(|axis| self.parameters[index].shape[axis]))
     }
 }
 
 impl Parameter {
     /// Values of this parameter's shape, for saving.
-    pub fn array(&self, prefix: &str, tensor: &Tensor<1>) -> Array {
-        Array { name: format!("{prefix}{}", self.name), shape: self.shape.clone(), values: ops::values(tensor.clone()) }
+    pub fn array(&self, prefix: &str, values: Vec<f32>) -> Array {
+        Array { name: format!("{prefix}{}", self.name), shape: self.shape.clone(), values }
     }
 
     pub fn find(&self, arrays: &[Array], prefix: &str) -> Result<Vec<f32>> {

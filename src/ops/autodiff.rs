@@ -1,4 +1,4 @@
-//! Enters a CPU kernel and its backward rule into Burn's graph.
+//! Enters a kernel and its backward rule into Burn's graph.
 
 use std::fmt::Debug;
 
@@ -7,100 +7,114 @@ use burn::backend::autodiff::checkpoint::base::Checkpointer;
 use burn::backend::autodiff::checkpoint::strategy::NoCheckpointing;
 use burn::backend::autodiff::grads::Gradients;
 use burn::backend::autodiff::ops::{Backward, Ops, OpsKind};
-use burn::backend::flex::FlexTensor;
 use burn::backend::tensor::FloatTensor;
-use burn::backend::{Autodiff, Flex, TensorMetadata};
+use burn::backend::{Autodiff, Backend};
 
 use super::Field;
-use super::cpu::{Buffer, floats, storage};
 
-/// What a kernel reads. An operand that the op does not have is empty.
-#[derive(Clone, Copy)]
-pub struct Operands<'a> {
-    pub input: &'a [f32],
-    pub weight: &'a [f32],
-    pub bias: &'a [f32],
+/// A tensor of the backend `B`, with its place in the graph.
+pub type Node<B> = FloatTensor<Autodiff<B>>;
+
+/// A backend that we have kernels for.
+pub trait Native: Backend {
+    fn node<const D: usize>(tensor: Tensor<D>) -> Node<Self>;
+    fn tensor<const D: usize>(node: Node<Self>) -> Tensor<D>;
+    fn contiguous(tensor: FloatTensor<Self>) -> FloatTensor<Self>;
 }
 
-/// `f(input, weight, bias) + addend` on the CPU.
-pub trait Kernel: Debug + Send + 'static {
-    /// What the backward rule needs besides the operands.
+/// Burn's conversions take a backend by name.
+macro_rules! native {
+    ($backend:ty, $contiguous:expr) => {
+        impl $crate::ops::autodiff::Native for $backend {
+            fn node<const D: usize>(tensor: burn::Tensor<D>) -> $crate::ops::autodiff::Node<Self> {
+                let node = match tensor.is_autodiff() {
+                    true => tensor.try_into_primitive::<burn::backend::Autodiff<Self>>(),
+                    false => tensor.try_into_primitive::<Self>().map($crate::ops::autodiff::Node::<Self>::new),
+                };
+                node.expect("operands are on one device")
+            }
+
+            fn tensor<const D: usize>(node: $crate::ops::autodiff::Node<Self>) -> burn::Tensor<D> {
+                match node.is_tracked() {
+                    true => burn::Tensor::from_primitive::<burn::backend::Autodiff<Self>>(node),
+                    false => burn::Tensor::from_primitive::<Self>(node.into_primitive()),
+                }
+            }
+
+            fn contiguous(tensor: Self::FloatTensorPrimitive) -> Self::FloatTensorPrimitive {
+                $contiguous(tensor)
+            }
+        }
+    };
+}
+pub(super) use native;
+
+/// The contiguous storage of a tensor.
+pub fn storage<B: Native, const D: usize>(tensor: Tensor<D>) -> FloatTensor<B> {
+    B::contiguous(B::node(tensor).into_primitive())
+}
+
+/// What a backward rule is to do about its input.
+pub enum InputGradient<T> {
+    Unwanted,
+    /// Added to what other uses of the input have given, which spares a pass wherever a field forks.
+    AddedTo(Option<T>),
+}
+
+/// `f(input) + addend`, where `f` may have weights. Every tensor is contiguous.
+pub trait Operation<B: Backend>: Debug + Send + 'static {
+    /// What the backward rule needs besides the input.
     type Saved: Clone + Debug + Send + 'static;
 
-    fn output_shape(&self) -> [usize; 5];
+    /// Whether its weights take a gradient.
+    fn learns(&self) -> bool;
 
-    fn forward(&self, operands: Operands, addend: Option<&[f32]>) -> (Buffer, Self::Saved);
+    fn forward(&self, input: &FloatTensor<B>, addend: Option<&FloatTensor<B>>) -> (FloatTensor<B>, Self::Saved);
 
-    /// The gradients of input, weight and bias. The first may be left out unless `input_wanted`.
+    /// Adds the weights' gradients to their store, and returns the input's.
     fn backward(
         &self,
-        operands: Operands,
+        input: &FloatTensor<B>,
         saved: &Self::Saved,
-        grad: &[f32],
-        input_wanted: bool,
-    ) -> [Option<Buffer>; 3];
+        grad: &FloatTensor<B>,
+        wanted: InputGradient<FloatTensor<B>>,
+    ) -> Option<FloatTensor<B>>;
 }
 
-type Node = FloatTensor<Autodiff<Flex>>;
-type Stored = [Option<FlexTensor>; 3];
-
-pub fn apply<K: Kernel, const W: usize>(
-    kernel: K,
-    input: Field,
-    weight: Option<Tensor<W>>,
-    bias: Option<Tensor<1>>,
-    addend: Option<Field>,
-) -> Field {
-    let nodes = [Some(node(input)), weight.map(node), bias.map(node), addend.map(node)];
-    let [input, weight, bias, addend] = nodes.each_ref().map(|node| Some(node.as_ref()?.primitive().to_contiguous()));
-    let stored = [input, weight, bias];
-    let (output, saved) = kernel.forward(operands(&stored), addend.as_ref().map(floats));
-    let output = output.into_tensor(kernel.output_shape());
-    if !nodes.iter().flatten().any(Node::is_tracked) {
-        return Tensor::from_primitive::<Flex>(output);
-    }
-    // A rule has a fixed number of parents, so an untracked node stands in for a missing one.
-    let absent = Node::new(output.clone());
-    let parents = nodes.each_ref().map(|node| node.as_ref().unwrap_or(&absent).node());
-    Tensor::from_primitive::<Autodiff<Flex>>(
-        match Rule(kernel).prepare::<NoCheckpointing>(parents).compute_bound().stateful() {
-            OpsKind::Tracked(step) => step.finish((stored, saved), output),
-            OpsKind::UnTracked(step) => step.finish(output),
-        },
-    )
-}
-
-fn node<const D: usize>(tensor: Tensor<D>) -> Node {
-    if tensor.is_autodiff() {
-        tensor.try_into_primitive::<Autodiff<Flex>>().expect("operands are on one device")
-    } else {
-        Node::new(storage(tensor))
-    }
-}
-
-fn operands(stored: &Stored) -> Operands<'_> {
-    let [input, weight, bias] = stored.each_ref().map(|tensor| tensor.as_ref().map_or(&[][..], floats));
-    Operands { input, weight, bias }
+pub fn apply<B: Native, O: Operation<B>>(operation: O, input: Field, addend: Option<Field>) -> Field {
+    let (input, addend) = (B::node(input), addend.map(B::node));
+    let stored = B::contiguous(input.primitive().clone());
+    let added = addend.as_ref().map(|addend| B::contiguous(addend.primitive().clone()));
+    let (output, saved) = operation.forward(&stored, added.as_ref());
+    // A rule has a fixed number of parents. Weights are not in the graph, so an empty leaf stands for them.
+    let absent = Node::<B>::new(output.clone());
+    let weights = Node::<B>::new(output.clone());
+    let weights = if operation.learns() { weights.require_grad() } else { weights };
+    let parents = [input.node(), addend.as_ref().unwrap_or(&absent).node(), weights.node()];
+    B::tensor(match Rule(operation).prepare::<NoCheckpointing>(parents).compute_bound().stateful() {
+        OpsKind::Tracked(step) => step.finish((input, stored, saved), output),
+        OpsKind::UnTracked(_) => absent,
+    })
 }
 
 #[derive(Debug)]
-struct Rule<K>(K);
+struct Rule<O>(O);
 
-impl<K: Kernel> Backward<Flex, 4> for Rule<K> {
-    type State = (Stored, K::Saved);
+impl<B: Native, O: Operation<B>> Backward<B, 3> for Rule<O> {
+    type State = (Node<B>, FloatTensor<B>, O::Saved);
 
-    fn backward(self, ops: Ops<Self::State, 4>, grads: &mut Gradients, _: &mut Checkpointer) {
-        let (stored, saved) = ops.state;
-        let [parents @ .., addend] = ops.parents;
-        let grad = grads.consume::<Flex>(&ops.node).to_contiguous();
-        let results = self.0.backward(operands(&stored), &saved, floats(&grad), parents[0].is_some());
-        for ((parent, operand), result) in parents.into_iter().zip(stored).zip(results) {
-            if let (Some(parent), Some(operand), Some(result)) = (parent, operand, result) {
-                grads.register::<Flex>(parent.id, result.into_tensor(operand.shape()));
-            }
-        }
+    fn backward(self, ops: Ops<Self::State, 3>, grads: &mut Gradients, _: &mut Checkpointer) {
+        let ((input, stored, saved), [tracked, addend, _]) = (ops.state, ops.parents);
+        let grad = B::contiguous(grads.consume::<B>(&ops.node));
         if let Some(addend) = addend {
-            grads.register::<Flex>(addend.id, grad);
+            grads.register::<B>(addend.id, grad.clone());
+        }
+        let wanted = match tracked {
+            Some(_) => InputGradient::AddedTo(grads.remove(&input).map(B::contiguous)),
+            None => InputGradient::Unwanted,
+        };
+        if let Some(result) = self.0.backward(&stored, &saved, &grad, wanted) {
+            grads.register::<B>(input.id(), result);
         }
     }
 }

@@ -5,7 +5,7 @@ use burn::tensor::module::conv3d;
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{Int, TensorData};
 
-use super::{Field, autodiff, cpu, is_cpu, plus};
+use super::{Field, Weight, cpu, on_gpu, plus};
 use crate::grid::Boundary;
 
 /// How a convolution moves along one axis.
@@ -40,18 +40,10 @@ impl ConvAxis {
 }
 
 /// `y[p] = Σ_tap x[stride·p + dilation·tap] · weight[tap] + bias + residual[p]`, with `weight` as `[tap, in, out]`.
-pub fn conv(
-    x: Field,
-    weight: Tensor<3>,
-    bias: Option<Tensor<1>>,
-    residual: Option<Field>,
-    axes: [ConvAxis; 3],
-) -> Field {
-    if !is_cpu(&x.device()) {
-        return definition(x, weight, bias, residual, axes);
-    }
-    let kernel = cpu::Conv::new(x.dims(), weight.dims()[2], axes);
-    autodiff::apply(kernel, x, Some(weight), bias, residual)
+/// A periodic axis is a whole number of strides.
+pub fn conv(x: Field, weight: Weight<3>, bias: Option<Weight<1>>, residual: Option<Field>, axes: [ConvAxis; 3]) -> Field {
+    on_gpu!(x.device(), gpu::apply(gpu::Conv::new(x.dims(), weight, bias, axes), x, residual));
+    cpu::apply(cpu::Conv::new(x.dims(), weight.shape[2], axes), x, [Some(weight.flat()), bias], residual)
 }
 
 pub(super) fn definition(

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use burn::Tensor;
 
-use super::{Field, autodiff, cpu, is_cpu, plus, tensor};
+use super::{Field, Weight, cpu, on_gpu, plus, tensor};
 
 /// How many wave numbers each axis keeps: `[-m, m)` on the leading axes and `[0, m)` on the last.
 /// An axis of length 1 has the constant alone.
@@ -14,12 +14,9 @@ pub fn kept_modes(extent: [usize; 3], modes: [usize; 3]) -> [usize; 3] {
 
 /// `irfftn(rfftn(x) · weight) + residual` on the kept modes, which are in the FFT's order.
 /// `weight` is `[mode, in, 2 · out]`: the real parts, then the imaginary ones.
-pub fn spectral_conv(x: Field, weight: Tensor<3>, modes: [usize; 3], residual: Option<Field>) -> Field {
-    if !is_cpu(&x.device()) {
-        return definition(x, weight, modes, residual);
-    }
-    let kernel = cpu::Spectral::new(x.dims(), weight.dims()[2] / 2, modes);
-    autodiff::apply(kernel, x, Some(weight), None, residual)
+pub fn spectral_conv(x: Field, weight: Weight<3>, modes: [usize; 3], residual: Option<Field>) -> Field {
+    on_gpu!(x.device(), gpu::apply(gpu::Spectral::new(x.dims(), weight, modes), x, residual));
+    cpu::apply(cpu::Spectral::new(x.dims(), weight.shape[2] / 2, modes), x, [Some(weight.flat()), None], residual)
 }
 
 /// The DFT of one axis as a real `[rows, cols]` matrix, scaled so that its transpose is the inverse.

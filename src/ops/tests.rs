@@ -4,39 +4,24 @@ use std::f32::consts::TAU;
 
 use rand::RngExt;
 
+use super::check::{self, Case};
 use super::*;
+use crate::config::{DeviceChoice, Precision};
 use crate::grid::{Boundary, three_axes, unravel};
 use crate::random::Random;
 use crate::testing::{assert_close, for_cases, noise, pick};
-
-/// Operands, flat and tracked, in the order in which the op takes them.
-struct Operands(Vec<Tensor<1>>);
-
-impl Operands {
-    fn get<const D: usize>(&self, index: usize, shape: [usize; D]) -> Tensor<D> {
-        self.0[index].clone().reshape(shape)
-    }
-}
 
 fn cpu<const D: usize>(values: Vec<f32>, shape: [usize; D]) -> Tensor<D> {
     tensor(values, shape, &Device::flex())
 }
 
-/// Compares `op(operands, true)`, the kernel, with `op(operands, false)` in the output and in every gradient.
-fn check(random: &mut Random, operands: &[Vec<f32>], tolerance: f64, op: impl Fn(&Operands, bool) -> Field) {
-    let [kernel, definition] = [true, false].map(|fast| {
-        let tracked = Operands(
-            operands.iter().map(|values| cpu(values.clone(), [values.len()]).autodiff().require_grad()).collect(),
-        );
-        let output = op(&tracked, fast);
-        let cotangent = cpu(noise(&mut random.clone(), output.dims().iter().product()), output.dims());
-        let gradients = (output.clone() * cotangent).sum().backward();
-        let gradients = tracked.0.iter().map(|operand| operand.grad(&gradients).map(values).unwrap_or_default());
-        std::iter::once(values(output)).chain(gradients).collect::<Vec<_>>()
-    });
-    for (index, (actual, expected)) in kernel.iter().zip(&definition).enumerate() {
-        assert_close(actual, expected, tolerance, &format!("result {index} (0 is the output, then the gradients)"));
-    }
+fn weight<const D: usize>(values: Vec<f32>, shape: [usize; D]) -> Weight<D> {
+    Store::new(vec![values], &Device::flex()).weight(0, shape)
+}
+
+fn check(random: &mut Random, case: &Case, tolerance: f64) {
+    let error = case.error(&Device::flex(), Format::F32, random);
+    assert!(error <= tolerance, "{case:?}: relative error {error:e}");
 }
 
 fn noises<const N: usize>(random: &mut Random, lengths: [usize; N]) -> [Vec<f32>; N] {
@@ -63,38 +48,19 @@ fn random_axes(
     three_axes(&(0..dims).map(axis).collect::<Vec<_>>(), ConvAxis::POINT)
 }
 
-/// Returns whether Winograd's algorithm was the one tested.
-fn check_conv(random: &mut Random, shape: [usize; 5], outputs: usize, axes: [ConvAxis; 3]) -> bool {
-    println!("{shape:?} -> {outputs}, {axes:?}");
-    let kernel = cpu::Conv::new(shape, outputs, axes);
-    let (weight, output) =
-        ([axes.iter().map(|axis| axis.kernel).product(), shape[4], outputs], autodiff::Kernel::output_shape(&kernel));
-    let operands = noises(random, [shape.iter().product(), weight.iter().product(), outputs, output.iter().product()]);
-    let (biased, residual): (bool, bool) = random.random();
-    check(random, &operands, 2e-5, |operands, fast| {
-        let op = if fast { conv } else { conv::definition };
-        op(
-            operands.get(0, shape),
-            operands.get(1, weight),
-            biased.then(|| operands.get(2, [outputs])),
-            residual.then(|| operands.get(3, output)),
-            axes,
-        )
-    });
-    kernel.uses_winograd()
+fn random_conv(random: &mut Random) -> Case {
+    let (dims, kernel) = (pick(random, &[2, 2, 3]), pick(random, &[1, 3, 3, 5]));
+    let motion = [[1, 1, 2], [1, 2, 3], [1, 1, 2]].map(|options| pick(random, &options));
+    let (axes, extent) = (random_axes(random, dims, kernel, motion), random_extent(random, dims, if dims == 2 { 13 } else { 5 }));
+    let whole = |axis: usize| if axes[axis].boundary == Boundary::Periodic { axes[axis].stride } else { 1 };
+    let [nx, ny, nz] = [0, 1, 2].map(|axis| extent[axis].next_multiple_of(whole(axis)));
+    let shape = [random.random_range(1..6), nx, ny, nz, pick(random, &[1, 3, 8, 16, 21])];
+    Case::Conv { shape, outputs: pick(random, &[1, 5, 16, 35, 70]), axes, biased: random.random(), residual: random.random() }
 }
 
 #[test]
 fn convolution_matches_its_definition() {
-    for_cases("conv", 150, |random| {
-        let (dims, kernel) = (pick(random, &[2, 2, 3]), pick(random, &[1, 3, 3, 5]));
-        let motion = [[1, 1, 2], [1, 2, 3], [1, 1, 2]].map(|options| pick(random, &options));
-        let axes = random_axes(random, dims, kernel, motion);
-        let [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 13 } else { 5 });
-        let shape = [random.random_range(1..6), nx, ny, nz, pick(random, &[1, 3, 8, 16, 21])];
-        let outputs = pick(random, &[1, 5, 16, 35, 70]);
-        check_conv(random, shape, outputs, axes);
-    });
+    for_cases("conv", 150, |random| check(&mut random.clone(), &random_conv(random), 2e-5));
 }
 
 #[test]
@@ -106,7 +72,9 @@ fn winograd_convolution_matches_its_definition() {
         let [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 27 } else { 9 });
         let (shape, outputs) =
             ([random.random_range(2..6), nx, ny, nz, pick(random, &[16, 19, 32])], pick(random, &[16, 24, 50]));
-        covered[dims - 2] += usize::from(check_conv(random, shape, outputs, axes));
+        let (biased, residual) = random.random();
+        check(random, &Case::Conv { shape, outputs, axes, biased, residual }, 2e-5);
+        covered[dims - 2] += usize::from(cpu::Conv::new(shape, outputs, axes).uses_winograd());
     });
     assert!(covered[0] >= 15 && covered[1] >= 5, "only {covered:?} of the cases took this path");
 }
@@ -117,33 +85,26 @@ fn an_impulse_wraps_round_periodic_axes_only() {
     let axes = [ConvAxis::POINT, axis(Boundary::Periodic), axis(Boundary::Wall)];
     let mut impulse = vec![0.0; 3 * 4];
     impulse[0] = 1.0;
-    for op in [conv, conv::definition] {
-        let weight = cpu((1..=9).map(|tap| tap as f32).collect(), [9, 1, 1]);
-        let response = values(op(cpu(impulse.clone(), [1, 1, 3, 4, 1]), weight, None, None, axes));
-        assert_eq!(response, [5.0, 4.0, 0.0, 0.0, 2.0, 1.0, 0.0, 0.0, 8.0, 7.0, 0.0, 0.0]);
+    let taps = weight((1..=9).map(|tap| tap as f32).collect(), [9, 1, 1]);
+    let response = values(conv(cpu(impulse, [1, 1, 3, 4, 1]), taps, None, None, axes));
+    assert_eq!(response, [5.0, 4.0, 0.0, 0.0, 2.0, 1.0, 0.0, 0.0, 8.0, 7.0, 0.0, 0.0]);
+}
+
+fn random_norm(random: &mut Random) -> Case {
+    let (dims, groups) = (pick(random, &[2, 3]), pick(random, &[1, 2, 3, 8]));
+    let [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 40 } else { 9 });
+    Case::Norm {
+        shape: [random.random_range(1..4), nx, ny, nz, groups * pick(random, &[1, 2, 5, 16])],
+        groups: random.random_bool(0.7).then_some(groups),
+        affine: random.random_bool(0.8),
+        activation: pick(random, &[Activation::Identity, Activation::Silu, Activation::Gelu]),
+        residual: random.random(),
     }
 }
 
 #[test]
 fn norm_and_activation_match_their_definition() {
-    for_cases("norm", 120, |random| {
-        let (dims, groups) = (pick(random, &[2, 3]), pick(random, &[1, 2, 3, 8]));
-        let [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 40 } else { 9 });
-        let shape @ [.., channels] = [random.random_range(1..4), nx, ny, nz, groups * pick(random, &[1, 2, 5, 16])];
-        let activation = pick(random, &[Activation::Identity, Activation::Silu, Activation::Gelu]);
-        let mut operands = noises(random, [shape.iter().product(), channels, channels, shape.iter().product()]);
-        operands[0].iter_mut().for_each(|x| *x = 3.0 * *x + 1.5);
-        let (normalised, residual) = (random.random_bool(0.7), random.random());
-        check(random, &operands, 2e-5, |operands, fast| {
-            let norm = normalised.then(|| GroupNorm {
-                groups,
-                scale: operands.get(1, [channels]),
-                shift: operands.get(2, [channels]),
-            });
-            let op = if fast { norm_act } else { norm::definition };
-            op(operands.get(0, shape), norm, activation, bool::then(residual, || operands.get(3, shape)))
-        });
-    });
+    for_cases("norm", 120, |random| check(&mut random.clone(), &random_norm(random), 2e-5));
 }
 
 #[test]
@@ -161,13 +122,13 @@ fn activations_take_their_known_values_and_pass_nan_on() {
 #[test]
 fn a_large_mean_does_not_cancel_the_variance() {
     let wave: Vec<f32> = (0..4096).map(|cell| (TAU * cell as f32 / 64.0).sin()).collect();
-    let norm = GroupNorm { groups: 1, scale: cpu(vec![1.0], [1]), shift: cpu(vec![0.0], [1]) };
+    let norm = GroupNorm { groups: 1, affine: None };
     let x = cpu(wave.iter().map(|value| 1e4 + value).collect(), [1, 1, 64, 64, 1]);
     let expected: Vec<f32> = wave.iter().map(|value| value * 2.0_f32.sqrt()).collect();
     assert_close(&values(norm_act(x, Some(norm), Activation::Identity, None)), &expected, 2e-3, "normalised");
 }
 
-fn random_spectral(random: &mut Random, longest: usize) -> ([usize; 5], [usize; 3], [usize; 3]) {
+fn spectral_sizes(random: &mut Random, longest: usize) -> ([usize; 5], [usize; 3], [usize; 3]) {
     let dims = pick(random, &[2, 3]);
     let extent @ [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 2 * longest } else { longest });
     let modes = [(nx / 2).max(1), ny / 2, nz / 2 + 1].map(|most| random.random_range(1..=most));
@@ -175,17 +136,14 @@ fn random_spectral(random: &mut Random, longest: usize) -> ([usize; 5], [usize; 
     (shape, modes, [kept_modes(extent, modes).iter().product(), shape[4], 2 * pick(random, &[1, 2, 16, 24])])
 }
 
+fn random_spectral(random: &mut Random) -> Case {
+    let (shape, modes, weight) = spectral_sizes(random, 11);
+    Case::Spectral { shape, outputs: weight[2] / 2, modes, residual: random.random() }
+}
+
 #[test]
 fn spectral_convolution_matches_its_definition() {
-    for_cases("spectral", 60, |random| {
-        let (shape @ [batch, nx, ny, nz, _], modes, weight) = random_spectral(random, 11);
-        let (output, residual) = ([batch, nx, ny, nz, weight[2] / 2], random.random());
-        let operands = noises(random, [shape.iter().product(), weight.iter().product(), output.iter().product()]);
-        check(random, &operands, 1e-5, |operands, fast| {
-            let op = if fast { spectral_conv } else { spectral::definition };
-            op(operands.get(0, shape), operands.get(1, weight), modes, bool::then(residual, || operands.get(2, output)))
-        });
-    });
+    for_cases("spectral", 60, |random| check(&mut random.clone(), &random_spectral(random), 1e-5));
 }
 
 /// With imaginary weights at the zero and Nyquist modes too.
@@ -193,11 +151,11 @@ fn spectral_convolution_matches_its_definition() {
 fn spectral_convolution_matches_a_direct_dft() {
     use rustfft::num_complex::Complex32;
     for_cases("dft", 30, |random| {
-        let ([_, nx, ny, nz, _], modes, [count, ..]) = random_spectral(random, 5);
+        let ([_, nx, ny, nz, _], modes, [count, ..]) = spectral_sizes(random, 5);
         let (extent, cells) = ([nx, ny, nz], nx * ny * nz);
-        let [x, weight] = noises(random, [cells, 2 * count]);
+        let [x, weights] = noises(random, [cells, 2 * count]);
         let mut expected = vec![0.0; cells];
-        for (mode, weight) in weight.chunks(2).enumerate() {
+        for (mode, weight) in weights.chunks(2).enumerate() {
             let (kept, place) = (kept_modes(extent, modes), unravel(mode, kept_modes(extent, modes)));
             let waves = [0, 1, 2]
                 .map(|axis| place[axis] as f32 - if place[axis] < modes[axis] { 0.0 } else { kept[axis] as f32 });
@@ -215,7 +173,7 @@ fn spectral_convolution_matches_a_direct_dft() {
             }
         }
         assert_close(
-            &values(spectral_conv(cpu(x, [1, nx, ny, nz, 1]), cpu(weight, [count, 1, 2]), modes, None)),
+            &values(spectral_conv(cpu(x, [1, nx, ny, nz, 1]), weight(weights, [count, 1, 2]), modes, None)),
             &expected,
             2e-5,
             "output",
@@ -231,7 +189,7 @@ fn identity_spectral_weights_return_both_diagonal_waves() {
             .collect();
         let output = spectral_conv(
             cpu(wave.clone(), [1, 1, nx, ny, 1]),
-            cpu([1.0, 0.0].repeat(18), [18, 1, 2]),
+            weight([1.0, 0.0].repeat(18), [18, 1, 2]),
             [1, 3, 3],
             None,
         );
@@ -239,59 +197,82 @@ fn identity_spectral_weights_return_both_diagonal_waves() {
     }
 }
 
-fn slot(rule: Rule, value: Vec<f32>, gradient: Vec<f32>) -> Slot {
-    let len = value.len();
-    Slot {
-        rule,
-        value: cpu(value, [len]),
-        gradient: cpu(gradient, [len]),
-        moments: vec![cpu(vec![0.0; len], [len]); rule.moments()],
-    }
-}
-
 const PLAIN: UpdateSettings =
     UpdateSettings { step: 1, adam_rate: 0.1, muon_rate: 1.0, betas: [0.9, 0.99], weight_decay: 0.0, clip: 0.0 };
 
+fn random_update(random: &mut Random) -> Case {
+    let settings = UpdateSettings { weight_decay: pick(random, &[0.0, 0.1]), clip: pick(random, &[0.0, 1.0, 1e6]), ..PLAIN };
+    let shapes = [[40_000, 2], [300, 70]].map(|most| most.map(|most| random.random_range(1..most)));
+    Case::Update { shapes: shapes.to_vec(), settings }
+}
+
 #[test]
 fn the_update_matches_its_definition() {
-    for_cases("update", 30, |random| {
-        let mut settings =
-            UpdateSettings { weight_decay: pick(random, &[0.0, 0.1]), clip: pick(random, &[0.0, 1.0, 1e6]), ..PLAIN };
-        let (inputs, outputs, len) =
-            (random.random_range(1..300), random.random_range(1..70), random.random_range(1..40_000));
-        let sizes = [(Rule::AdamW, len), (Rule::Muon { inputs, outputs }, inputs * outputs)];
-        let start = sizes
-            .map(|(rule, len)| slot(rule, noise(random, len).iter().map(|x| 0.1 * x).collect(), vec![0.0; len]))
-            .to_vec();
-        let (mut actual, mut expected) = (start.clone(), start);
-        for step in 1..=3 {
-            for ((actual, expected), (_, len)) in actual.iter_mut().zip(&mut expected).zip(sizes) {
-                actual.gradient = cpu(noise(random, len), [len]);
-                expected.gradient = actual.gradient.clone();
-            }
-            settings.step = step;
-            let (fast, stock) = (update(actual, &settings), update::definition(expected, &settings));
-            assert_close(&[fast.1], &[stock.1], 1e-5, "norm");
-            (actual, expected) = (fast.0, stock.0);
-        }
-        for (actual, expected) in actual.into_iter().zip(expected) {
-            let pairs = actual.moments.into_iter().zip(expected.moments).chain([(actual.value, expected.value)]);
-            pairs.for_each(|(fast, stock)| {
-                assert_close(&values(fast), &values(stock), 1e-4, &format!("{:?}", actual.rule))
-            });
-        }
-    });
+    for_cases("update", 30, |random| check(&mut random.clone(), &random_update(random), 1e-4));
 }
 
 #[test]
 fn a_first_step_follows_the_sign_for_adam_and_the_singular_vectors_for_muon() {
-    let adam = slot(Rule::AdamW, vec![1.0; 3], vec![3.0, -0.01, 0.0]);
-    let muon = slot(Rule::Muon { inputs: 3, outputs: 2 }, vec![0.0; 6], vec![0.0, 4.0, -0.1, 0.0, 0.0, 0.0]);
-    let (slots, norm) = update(vec![adam, muon], &PLAIN);
-    assert_close(&[norm], &[25.0101_f32.sqrt()], 1e-6, "norm");
-    assert_close(&values(slots[0].value.clone()), &[0.9, 1.1, 1.0], 1e-6, "Adam");
+    let mut store = Store::new(vec![vec![1.0; 3], vec![0.0; 6]], &Device::flex());
+    let mut optimiser = Optimiser::new(&store, &[Rule::AdamW, Rule::Muon { inputs: 3, outputs: 2 }], Format::F32, None);
+    check::set_gradients(&optimiser, &store, vec![vec![3.0, -0.01, 0.0], vec![0.0, 4.0, -0.1, 0.0, 0.0, 0.0]]);
+    optimiser.step(&mut store, &PLAIN);
+    let [adam, step] = store.parameters().try_into().unwrap();
+    assert_close(&adam, &[0.9, 1.1, 1.0], 1e-6, "Adam");
     // Singular values of 4 and 0.1 both end in the iteration's band around 1.
-    let step = values(slots[1].value.clone());
     assert!((0.65..1.25).contains(&-step[1]) && (0.65..1.25).contains(&step[2]), "{step:?}");
     assert_eq!([step[0], step[3], step[4], step[5]], [0.0; 4]);
+}
+
+/// The tally and the weight after each of some steps, whose gradients are given.
+fn steps_on(device: &Device, format: Format, gradients: &[f32]) -> Vec<(Tally, f32)> {
+    let mut store = Store::new(vec![vec![1.0]], device);
+    let mut optimiser = Optimiser::new(&store, &[Rule::AdamW], format, None);
+    let step = |(step, &gradient)| {
+        check::set_gradients(&optimiser, &store, vec![vec![gradient]]);
+        optimiser.step(&mut store, &UpdateSettings { step, ..PLAIN });
+        (optimiser.take_tally(), store.parameters()[0][0])
+    };
+    (1..).zip(gradients).map(step).collect()
+}
+
+fn check_divergence(device: &Device) {
+    let steps = steps_on(device, Format::F32, &[2.0, f32::NAN, 2.0]);
+    assert_eq!(steps[0].0, Tally { loss: 2.0, diverged: None });
+    assert_eq!([steps[1].0.diverged, steps[2].0.diverged], [Some(2); 2]);
+    assert_close(&[steps[0].1, steps[2].1], &[0.9; 2], 1e-6, "the last good weight");
+}
+
+#[test]
+fn a_step_that_is_not_finite_is_named_and_not_taken() {
+    check_divergence(&Device::flex());
+}
+
+/// `LATENTPDE_GPU` names another device than wgpu.
+fn gpu() -> crate::device::Chosen {
+    let choice = std::env::var("LATENTPDE_GPU").map_or(DeviceChoice::Wgpu, |name| name.try_into().unwrap());
+    crate::device::open(choice, Precision::Bf16).unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU; .ci/run provides lavapipe"]
+fn gpu_kernels_match_their_definitions_on_random_cases() {
+    let gpu = gpu();
+    for_cases("gpu", 16, |random| {
+        let case = pick(random, &[random_conv, random_conv, random_conv, random_norm, random_spectral, random_update])(random);
+        let format = pick(random, &[Format::F32, gpu.format]);
+        let error = case.error(&gpu.device, format, random);
+        assert!(error <= check::tolerance(format), "{case:?} in {format}: relative error {error:e}");
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU; .ci/run provides lavapipe"]
+fn a_gpu_stops_at_divergence_and_lowers_the_loss_scale_at_overflow() {
+    let gpu = gpu();
+    check_divergence(&gpu.device);
+    // Times 2^14, the square of this gradient is past the range of f32. Times 2^13 it is not.
+    let steps = steps_on(&gpu.device, Format::F16, &[2e15, 2e15]);
+    assert_eq!((steps[0].1, steps[1].0.diverged), (1.0, None));
+    assert!(steps[1].1 < 0.95, "{steps:?}");
 }

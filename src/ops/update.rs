@@ -1,8 +1,10 @@
 //! The optimiser's update of all parameters: clipping by the global norm, then AdamW or Muon.
 
+use std::ops::Range;
+
 use burn::Tensor;
 
-use super::{cpu, is_cpu, values};
+use super::values;
 
 pub(super) const ADAM_EPSILON: f32 = 1e-8;
 pub(super) const MUON_EPSILON: f32 = 1e-12;
@@ -31,13 +33,15 @@ impl Rule {
     }
 }
 
+/// Where a parameter lies in its store, and how it learns.
+pub(super) type Segment = (Range<usize>, Rule);
+
 /// One parameter, flat, with its gradient and running averages.
-#[derive(Clone)]
-pub struct Slot {
+pub(super) struct Slot {
     pub rule: Rule,
     pub value: Tensor<1>,
     pub gradient: Tensor<1>,
-    pub moments: Vec<Tensor<1>>,
+    pub moments: [Tensor<1>; 2],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,19 +76,10 @@ impl UpdateSettings {
     }
 }
 
-/// Takes one step. Also returns the gradient's norm before clipping.
-pub fn update(slots: Vec<Slot>, settings: &UpdateSettings) -> (Vec<Slot>, f32) {
-    if slots.iter().all(|slot| is_cpu(&slot.value.device())) {
-        cpu::update(slots, settings)
-    } else {
-        definition(slots, settings)
-    }
-}
-
-pub(super) fn definition(mut slots: Vec<Slot>, settings: &UpdateSettings) -> (Vec<Slot>, f32) {
+pub(super) fn definition(slots: &mut [Slot], settings: &UpdateSettings) {
     let squares = slots.iter().map(|slot| slot.gradient.clone().square().sum()).collect();
     let norm = values(Tensor::cat(squares, 0).sum())[0].sqrt();
-    for Slot { rule, value, gradient, moments } in &mut slots {
+    for Slot { rule, value, gradient, moments } in slots {
         let gradient = gradient.clone() * settings.gradient_scale(norm);
         let direction = match *rule {
             Rule::AdamW => {
@@ -102,8 +97,7 @@ pub(super) fn definition(mut slots: Vec<Slot>, settings: &UpdateSettings) -> (Ve
         let (retention, rate) = settings.retention_and_rate(*rule);
         *value = value.clone() * retention - direction * rate;
     }
-    (slots, norm)
-}
+    }
 
 fn orthogonalise(x: Tensor<2>) -> Tensor<2> {
     if x.dims()[0] > x.dims()[1] {

@@ -9,6 +9,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::{Canvas, FONT, write_png};
 use crate::data::Layout;
+use crate::grid::unravel;
 
 const COLUMNS: usize = 6;
 const MAX_FIELDS: usize = 8;
@@ -73,22 +74,35 @@ struct Row {
 }
 
 impl Filmstrip<'_> {
-    /// One channel over the first two axes. A third is cut through the middle.
-    fn planes(&self, frames: &[Vec<f32>], channel: usize) -> Vec<Vec<f32>> {
-        let (depth, channels) = (self.layout.grid.shape.get(2).unwrap_or(&1), self.layout.channels());
-        frames
-            .iter()
-            .map(|frame| frame[depth / 2 * channels + channel..].iter().step_by(depth * channels).copied().collect())
-            .collect()
+    /// `rollout.png`. In 3D it is the cross-section through the middle of the last axis, and those through the
+    /// other two are named after them.
+    pub fn draw_all(&self, folder: &Path) -> Result<()> {
+        let other_axes = if self.layout.grid.dims() == 3 { &self.layout.axis_names[..2] } else { &[] };
+        for (cut, name) in other_axes.iter().enumerate() {
+            self.draw(cut, &folder.join(format!("rollout-{name}.png")))?;
+        }
+        self.draw(2, &folder.join("rollout.png"))
+    }
+
+    /// The grid as three axes. A plane's third has one cell.
+    fn extent(&self) -> [usize; 3] {
+        [0, 1, 2].map(|axis| self.layout.grid.shape.get(axis).copied().unwrap_or(1))
+    }
+
+    /// One channel, in the middle of the axis `cut`.
+    fn planes(&self, frames: &[Vec<f32>], channel: usize, cut: usize) -> Vec<Vec<f32>> {
+        let (extent, channels) = (self.extent(), self.layout.channels());
+        let cells = || (0..self.layout.grid.cells()).filter(|&cell| unravel(cell, extent)[cut] == extent[cut] / 2);
+        frames.iter().map(|frame| cells().map(|cell| frame[cell * channels + channel]).collect()).collect()
     }
 
     /// The truth, then each model's prediction and error. Predictions share the truth's scale, and errors share one too.
-    fn rows(&self, channel: usize) -> Vec<Row> {
-        let truth = self.planes(&self.truth, channel);
+    fn rows(&self, channel: usize, cut: usize) -> Vec<Row> {
+        let truth = self.planes(&self.truth, channel, cut);
         let scale = Scale::of_field(&truth);
         let mut rows = Vec::new();
         for (name, frames) in &self.predictions {
-            let planes = self.planes(frames, channel);
+            let planes = self.planes(frames, channel, cut);
             let errors = planes
                 .iter()
                 .zip(&truth)
@@ -109,9 +123,10 @@ impl Filmstrip<'_> {
         rows
     }
 
-    /// The first axis runs to the right and the second upwards.
-    pub fn draw(&self, path: &Path) -> Result<()> {
-        let (nx, ny) = (self.layout.grid.shape[0], self.layout.grid.shape[1]);
+    /// Of the axes that are left, the first runs to the right and the second upwards.
+    fn draw(&self, cut: usize, path: &Path) -> Result<()> {
+        let [nx, ny] = [[1, 2], [0, 2], [0, 1]][cut].map(|axis| self.extent()[axis]);
+        let place = self.layout.axis_names.get(cut).map(|axis| format!(", {axis} = {}", self.extent()[cut] / 2));
         let [width, height] = [nx, ny].map(|len| (PANEL * len / nx.max(ny)).max(PANEL / 3));
         let fields: Vec<_> = self
             .layout
@@ -119,7 +134,7 @@ impl Filmstrip<'_> {
             .iter()
             .enumerate()
             .take(MAX_FIELDS)
-            .map(|(channel, name)| (name, self.rows(channel)))
+            .map(|(channel, name)| (format!("{name}{}", place.as_deref().unwrap_or_default()), self.rows(channel, cut)))
             .collect();
         let (section, bar) = (HEADER + fields[0].1.len() * (height + GAP), LEFT + self.steps.len() * (width + GAP));
         write_png(path, ((bar + RIGHT) as u32, (fields.len() * section) as u32), |canvas| {

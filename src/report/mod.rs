@@ -10,7 +10,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use serde::{Serialize, Serializer};
 
-pub use curves::draw_error_by_step;
+pub use curves::{Curve, draw_error_by_step};
 pub use frames::{Filmstrip, shown_steps};
 
 use crate::files;
@@ -24,6 +24,13 @@ pub struct Report {
     pub models: Vec<Entry>,
     pub trajectories: usize,
     pub steps: usize,
+}
+
+impl Report {
+    /// The trained models, or the reconstruction if the autoencoder is all there is. Persistence is always last.
+    pub fn headliners(&self) -> impl Iterator<Item = &Entry> {
+        self.models.iter().enumerate().filter(|(index, entry)| *index == 0 || entry.cost.is_some()).map(|(_, entry)| entry)
+    }
 }
 
 #[derive(Serialize)]

@@ -1,47 +1,96 @@
-//! One optimiser step: the unrolled loss, its gradient and the update.
+//! One optimiser step: the loss and its gradient, on a batch in one pass or several, and the update.
 
 use anyhow::Result;
-use burn::Tensor;
 
-use crate::config::{Loss, Optimizer, Train};
-use crate::model::Model;
+use super::objective;
+use crate::config::{Optimizer, Train};
+use crate::device::Chosen;
+use crate::model::{Model, Network};
 use crate::nn::{Parameter, Weights};
-use crate::ops::{self, Field, Rule, Slot, UpdateSettings};
+use crate::ops::{Field, Optimiser, Replay, Rule, Tally, UpdateSettings};
+use crate::progress::Progress;
 use crate::run::Array;
-
-/// Added to the mean square of a normalised target, so that a frame at rest does not swamp its batch.
-const TARGET_FLOOR: f32 = 1e-2;
-/// Keeps the root's slope finite where the error is zero.
-const ERROR_FLOOR: f32 = 1e-12;
 
 /// A model with its optimiser's state.
 pub struct Learner {
     pub model: Model,
     settings: Train,
-    /// For each parameter, its rule and running averages.
-    state: Vec<(Rule, Vec<Tensor<1>>)>,
+    rules: Vec<Rule>,
+    optimiser: Optimiser,
+    /// Into which a batch is cut.
+    pub passes: usize,
+    replay: Replay,
+    started: bool,
+}
+
+/// The most samples, of those that divide the batch, that one pass has room for.
+fn micro_batch(network: &Network, settings: &Train, device: &Chosen) -> usize {
+    let fitting = settings.micro_batch.unwrap_or_else(|| {
+        let kept = network.activations * objective::passes_kept(network, settings) as f64;
+        device.samples_fitting(network.parameter_count(), kept, network.widest)
+    });
+    (1..=fitting.min(settings.batch)).rev().find(|&samples| settings.batch.is_multiple_of(samples)).unwrap_or(1)
 }
 
 impl Learner {
-    pub fn new(model: Model, settings: &Train) -> Self {
-        let start = |parameter: &Parameter| {
-            let rule = match parameter.shape[..] {
-                [taps, inputs, outputs] if parameter.inner && settings.optimizer == Optimizer::Muon => {
-                    Rule::Muon { inputs: taps * inputs, outputs }
-                }
-                _ => Rule::AdamW,
-            };
-            (rule, (0..rule.moments()).map(|_| Tensor::zeros([parameter.count()], &model.device())).collect())
+    /// With the running averages of a checkpoint's `arrays`, if there are any.
+    pub fn new(model: Model, settings: &Train, device: &Chosen, arrays: Option<&[Array]>) -> Result<Self> {
+        let rule = |parameter: &Parameter| match parameter.shape[..] {
+            [taps, inputs, outputs] if parameter.inner && settings.optimizer == Optimizer::Muon => {
+                Rule::Muon { inputs: taps * inputs, outputs }
+            }
+            _ => Rule::AdamW,
         };
-        Self { state: model.network.parameters.iter().map(start).collect(), model, settings: settings.clone() }
+        let rules: Vec<Rule> = model.network.parameters.iter().map(rule).collect();
+        let moment = |arrays: &[Array], order: usize| {
+            let find = |(parameter, rule): (&Parameter, &Rule)| match order < rule.moments() {
+                true => parameter.find(arrays, &moment_prefix(order)),
+                false => Ok(vec![0.0; parameter.count()]),
+            };
+            model.network.parameters.iter().zip(&rules).map(find).collect::<Result<Vec<_>>>()
+        };
+        let moments = arrays.map(|arrays| anyhow::Ok([moment(arrays, 0)?, moment(arrays, 1)?])).transpose()?;
+        let samples = micro_batch(&model.network, settings, device);
+        Ok(Self {
+            optimiser: Optimiser::new(&model.weights.store, &rules, device.format, moments),
+            passes: settings.batch / samples,
+            replay: Replay::new(model.network.input.batch(samples), &device.device),
+            settings: settings.clone(),
+            started: false,
+            rules,
+            model,
+        })
     }
 
-    /// Learns to predict each later field of `window` from the first, with the learning rates times `rate`.
-    /// Returns the loss, or nothing if it or its gradient is not finite, which leaves the model spoilt.
-    pub fn step(&mut self, window: Vec<Vec<f32>>, step: usize, rate: f64) -> Option<f32> {
-        let (loss, gradients) = self.loss_and_gradients(window);
-        let slots = (self.model.weights.tensors.drain(..).zip(gradients).zip(self.state.drain(..)))
-            .map(|((value, gradient), (rule, moments))| Slot { rule, value, gradient, moments });
+    /// Learns from a batch of windows, with the learning rates times `rate`. On a GPU it only queues the work.
+    pub fn step(&mut self, window: &[Vec<f32>], step: usize, rate: f64, progress: &dyn Progress) {
+        for pass in 0..self.passes {
+            self.feed(window, pass, progress);
+            self.learn();
+        }
+        self.update(step, rate);
+    }
+
+    /// Puts one pass's share of a batch on the device.
+    pub fn feed(&mut self, window: &[Vec<f32>], pass: usize, progress: &dyn Progress) {
+        let len = window[0].len() / self.passes;
+        self.replay.feed(window.iter().map(|values| values[pass * len..][..len].to_vec()).collect());
+        if !std::mem::replace(&mut self.started, true) && self.replay.can_record() {
+            progress.status("preparing GPU kernels, which takes a while the first time");
+            let Self { model, settings, optimiser, replay, .. } = self;
+            if let Err(cause) = replay.record(|fields| learn(model, settings, optimiser, fields)) {
+                progress.note(&format!("The step could not be recorded as a graph, so it will be slower: {cause}"));
+            }
+            optimiser.forget_rehearsal();
+        }
+    }
+
+    /// Adds the gradient of what was fed last.
+    pub fn learn(&self) {
+        self.replay.run(|fields| learn(&self.model, &self.settings, &self.optimiser, fields));
+    }
+
+    pub fn update(&mut self, step: usize, rate: f64) {
         let Train { learning_rate, muon_learning_rate, betas, weight_decay, clip, .. } = self.settings;
         let settings = UpdateSettings {
             step,
@@ -51,61 +100,31 @@ impl Learner {
             weight_decay: weight_decay as f32,
             clip: clip as f32,
         };
-        let (slots, norm) = ops::update(slots.collect(), &settings);
-        (self.model.weights.tensors, self.state) =
-            slots.into_iter().map(|slot| (slot.value, (slot.rule, slot.moments))).unzip();
-        (loss.is_finite() && norm.is_finite()).then_some(loss)
+        self.optimiser.step(&mut self.model.weights.store, &settings);
     }
 
-    /// The graph is gone when this returns, so the update finds the weights unshared and works in place.
-    fn loss_and_gradients(&self, window: Vec<Vec<f32>>) -> (f32, Vec<Tensor<1>>) {
-        let (Model { network, weights }, device) = (&self.model, self.model.device());
-        let weights = weights.tracked();
-        let mut fields = window.into_iter().map(|values| network.input.field(values, &device));
-        let mut state = fields.next().expect("a window has a first field");
-        let losses = fields.map(|target| {
-            state = network.forward(&weights, state.clone());
-            loss(self.settings.loss, state.clone(), target)
-        });
-        let loss = Tensor::cat(losses.collect(), 0).mean();
-        let mut graph = loss.backward();
-        let gradients = weights
-            .tensors
-            .iter()
-            .map(|tensor| tensor.grad_remove(&mut graph).expect("every parameter affects the loss"));
-        (ops::values(loss)[0], gradients.collect())
+    /// Waits for the device.
+    pub fn take_tally(&mut self) -> Tally {
+        self.optimiser.take_tally()
     }
 
     /// The weights and the running averages.
     pub fn arrays(&self) -> Vec<Array> {
-        let moments = self.model.network.parameters.iter().zip(&self.state).flat_map(|(parameter, (_, moments))| {
-            moments.iter().enumerate().map(|(order, moment)| parameter.array(&moment_prefix(order), moment))
+        let moments = self.optimiser.moments().into_iter().enumerate().flat_map(|(order, moments)| {
+            let owners = self.model.network.parameters.iter().zip(&self.rules).zip(moments);
+            let used = owners.filter(move |((_, rule), _)| order < rule.moments());
+            used.map(move |((parameter, _), values)| parameter.array(&moment_prefix(order), values))
         });
-        self.model.weights.to_arrays("").into_iter().chain(moments).collect()
+        self.model.weights.to_arrays().into_iter().chain(moments).collect()
     }
+}
 
-    pub fn restore(&mut self, arrays: &[Array]) -> Result<()> {
-        let (parameters, device) = (&self.model.network.parameters, self.model.device());
-        self.model.weights = Weights::from_arrays(parameters, arrays, "", &device)?;
-        for (parameter, (_, moments)) in parameters.iter().zip(&mut self.state) {
-            for (order, moment) in moments.iter_mut().enumerate() {
-                *moment = ops::tensor(parameter.find(arrays, &moment_prefix(order))?, [parameter.count()], &device);
-            }
-        }
-        Ok(())
-    }
+/// The graph is gone when this returns, so the update finds the weights unshared and works in place.
+fn learn(model: &Model, settings: &Train, optimiser: &Optimiser, fields: &[Field]) {
+    let weights: Weights = model.weights.with(optimiser.learning(&model.weights.store));
+    optimiser.learn(objective::losses(&model.network, &weights, fields, settings));
 }
 
 fn moment_prefix(order: usize) -> String {
     format!("moment{}.", order + 1)
-}
-
-/// For each sample.
-fn loss(kind: Loss, prediction: Field, target: Field) -> Tensor<1> {
-    let mean_square = |field: Field| field.flatten::<2>(1, 4).square().mean_dim(1).squeeze_dim::<1>(1);
-    let error = mean_square(prediction - target.clone());
-    match kind {
-        Loss::Mse => error,
-        Loss::RelativeL2 => ((error + ERROR_FLOOR) / (mean_square(target) + TARGET_FLOOR)).sqrt(),
-    }
 }

@@ -1,27 +1,34 @@
 //! The one training loop: budget, schedule, validation, checkpoints and resuming.
 
+mod latents;
 mod learner;
+mod objective;
 mod samples;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+pub use latents::Latents;
 pub use learner::Learner;
-pub use samples::{Frames, Latents, Samples};
+pub use objective::passes_kept;
+pub use samples::{Frames, Samples};
 
 use crate::config::{Optimizer, Schedule, Stage, Train};
+use crate::device::Chosen;
 use crate::model::Model;
-use crate::nn::Weights;
+use crate::nn::{Parameter, Weights};
 use crate::progress::{Interrupted, Progress};
 use crate::random;
-use crate::run::{History, LogRow, Record, RunFolder, Saved, State};
+use crate::run::{Array, History, LogRow, Record, RunFolder, Saved, State};
 
 /// Validations, each with a checkpoint, and rows of the log, over a whole budget.
 const VALIDATIONS: f64 = 10.0;
 const LOG_ROWS: f64 = 200.0;
 /// Under a budget in minutes, validation is skipped while it has had more than this share of the time.
 const VALIDATION_SHARE: f64 = 0.05;
+/// Between rows of the log the loss is read this often, since reading it makes a GPU wait.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const CHECKPOINT_SECONDS: u64 = 300;
 /// The share of the budget for which the linear schedule stays level.
 const HOLD: f64 = 0.2;
@@ -32,6 +39,7 @@ pub struct Task<'a> {
     pub stage: Stage,
     pub record: Record,
     pub model: Model,
+    pub device: &'a Chosen,
     pub samples: &'a dyn Samples,
     /// The error on the validation split.
     pub validate: &'a dyn Fn(&Model) -> Result<f64>,
@@ -41,48 +49,63 @@ pub struct Task<'a> {
 
 /// Trains to the end of the budget, from `checkpoint` if there is one, and returns the weights that validated best.
 pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress: &dyn Progress) -> Result<Saved> {
-    let Task { stage, mut record, model, samples, validate, started } = task;
-    let settings = record.config.train(stage).clone();
-    let (mut learner, mut best) = (Learner::new(model, &settings), None);
-    if let Some(Saved { record: earlier, arrays }) = checkpoint {
-        learner.restore(&arrays)?;
-        let Model { network, .. } = &learner.model;
-        let load_best = |_| Weights::from_arrays(&network.parameters, &arrays, BEST, &learner.model.device());
-        best = earlier.history.best_validation.map(load_best).transpose()?;
-        record.history = earlier.history;
+    let Task { stage, mut record, mut model, device, samples, validate, mut started } = task;
+    let (settings, seed) = (record.config.train(stage).clone(), record.config.seed);
+    let (mut best, mut arrays) = (None, None);
+    if let Some(saved) = checkpoint {
+        let parameters = &model.network.parameters;
+        model.weights = Weights::from_arrays(parameters, &saved.arrays, &device.device)?;
+        let load = |parameter: &Parameter| Ok(parameter.array("", parameter.find(&saved.arrays, BEST)?));
+        let load_best = |_| parameters.iter().map(load).collect::<Result<Vec<_>>>();
+        best = saved.record.history.best_validation.map(load_best).transpose()?;
+        (record.history, arrays) = (saved.record.history, Some(saved.arrays));
         progress.note(&format!("Resuming the {stage} at step {}.", record.history.steps));
     }
-    let budget = Budget::new(&settings, &record.history, started);
-    let (mut losses, mut validating, mut saved_at) = (Vec::new(), 0.0, Instant::now());
+    let mut learner = Learner::new(model, &settings, device, arrays.take().as_deref())?;
+    if learner.passes > 1 {
+        progress.note(&format!("Each batch of {} is taken in {} passes.", settings.batch, learner.passes));
+    }
+    let draw = |step: usize| samples::window(samples, &settings, &mut random::generator(seed, stage.key(), step));
+    let mut window = draw(record.history.steps)?;
     progress.begin(stage.key(), record.history.progress);
+    // Compiling kernels happens once on a machine, and could eat a short budget whole.
+    let clock = Instant::now();
+    learner.feed(&window, 0, progress);
+    started += clock.elapsed();
 
+    let budget = Budget::new(&settings, &record.history, started);
+    let (mut loss_sum, mut logged_steps, mut validating) = (0.0, record.history.steps, 0.0);
+    let (mut looked_at, mut saved_at) = (Instant::now(), Instant::now());
     while record.history.progress < 1.0 {
         let (before, history) = (record.history.progress, &mut record.history);
         let rate = rate_factor(&settings, history.steps, before);
-        let window =
-            samples.draw(settings.batch, &mut random::generator(record.config.seed, stage.key(), history.steps))?;
         history.steps += 1;
-        let Some(loss) = learner.step(window, history.steps, rate) else {
-            bail!(diverged(stage, &settings, "loss", history.steps))
-        };
-        losses.push(f64::from(loss));
+        window = rayon::join(|| learner.step(&window, history.steps, rate, progress), || draw(history.steps)).1?;
         history.progress = budget.spent(history.steps);
 
-        let (finished, now) = (history.progress >= 1.0, history.progress);
+        let (finished, now, stop) = (history.progress >= 1.0, history.progress, progress.stop_requested());
         let passed = |marks: f64| (now * marks).floor() > (before * marks).floor();
+        if !(finished || stop || passed(LOG_ROWS) || passed(VALIDATIONS) || looked_at.elapsed() >= LOOK_INTERVAL) {
+            continue;
+        }
+        let tally = learner.take_tally();
+        if let Some(step) = tally.diverged {
+            bail!(diverged(stage, &settings, "loss", step));
+        }
+        (loss_sum, looked_at) = (loss_sum + tally.loss, Instant::now());
+
         let affordable = settings.minutes.is_none() || validating <= VALIDATION_SHARE * started.elapsed().as_secs_f64();
         let mut validation = None;
         if finished || (passed(VALIDATIONS) && affordable) {
-            let clock = Instant::now();
             validation = Some(validate(&learner.model)?).filter(|error| error.is_finite());
             if validation.is_some_and(|error| history.best_validation.is_none_or(|best| error <= best)) {
-                (history.best_validation, best) = (validation, Some(learner.model.weights.clone()));
+                (history.best_validation, best) = (validation, Some(learner.model.weights.to_arrays()));
             }
-            validating += clock.elapsed().as_secs_f64();
+            validating += looked_at.elapsed().as_secs_f64();
         }
 
         history.seconds = budget.seconds();
-        let loss = losses.iter().sum::<f64>() / losses.len() as f64;
+        let loss = loss_sum / (history.steps - logged_steps) as f64;
         let best_so_far = history.best_validation.map(|error| format!(", validation {error:.4}")).unwrap_or_default();
         progress.advance(now, &format!("step {}, loss {loss:.4}{best_so_far}", history.steps));
         if passed(LOG_ROWS) || passed(VALIDATIONS) {
@@ -93,12 +116,12 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
                 loss,
                 validation,
             });
-            losses.clear();
+            (loss_sum, logged_steps) = (0.0, history.steps);
         }
 
-        let stop = progress.stop_requested();
         if !finished && (stop || passed(VALIDATIONS) || saved_at.elapsed().as_secs() >= CHECKPOINT_SECONDS) {
-            let arrays = learner.arrays().into_iter().chain(best.iter().flat_map(|best| best.to_arrays(BEST)));
+            let renamed = |array: &Array| Array { name: format!("{BEST}{}", array.name), ..array.clone() };
+            let arrays = learner.arrays().into_iter().chain(best.iter().flatten().map(renamed));
             folder.save(stage, State::Checkpoint, &Saved { record: record.clone(), arrays: arrays.collect() })?;
             saved_at = Instant::now();
             if stop {
@@ -106,8 +129,8 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
             }
         }
     }
-    let Some(best) = best else { bail!(diverged(stage, &settings, "validation error", record.history.steps)) };
-    Ok(Saved { record, arrays: best.to_arrays("") })
+    let Some(arrays) = best else { bail!(diverged(stage, &settings, "validation error", record.history.steps)) };
+    Ok(Saved { record, arrays })
 }
 
 fn diverged(stage: Stage, settings: &Train, what: &str, step: usize) -> String {

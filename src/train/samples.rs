@@ -1,34 +1,34 @@
-//! Where batches come from: the data's frames, or their cached latents.
+//! Where batches come from, and the data's frames as such a source.
 
-use std::time::Instant;
-
-use anyhow::{Result, ensure};
-use indicatif::DecimalBytes;
+use anyhow::Result;
 use rand::RngExt;
+use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
 use crate::config::Train;
-use crate::data::{Clip, Dataset, Normalisation, Symmetry, SymmetryGroup};
-use crate::evaluate::inference_batch;
-use crate::model::Model;
-use crate::progress::Progress;
-use crate::random::{self, Random};
+use crate::data::{Clip, Dataset, Symmetry, SymmetryGroup};
+use crate::random::Random;
 use crate::run::DataRecord;
-use crate::{memory, ops};
 
-/// Under a budget in minutes, no further copy is cached once this share of it is gone.
-const CACHING_SHARE: f64 = 0.2;
-
-pub trait Samples {
+pub trait Samples: Sync {
     /// A batch of normalised inputs, then a batch of targets for each unrolled step.
     fn draw(&self, batch: usize, random: &mut Random) -> Result<Vec<Vec<f32>>>;
+}
+
+/// A batch as the network gets it.
+pub fn window(samples: &dyn Samples, settings: &Train, random: &mut Random) -> Result<Vec<Vec<f32>>> {
+    let mut window = samples.draw(settings.batch, random)?;
+    if settings.noise > 0.0 {
+        window[0].iter_mut().for_each(|value| *value += settings.noise as f32 * random.sample::<f32, _>(StandardNormal));
+    }
+    Ok(window)
 }
 
 /// The training frames, each window under a symmetry of its own.
 pub struct Frames<'a> {
     data: &'a Dataset,
     record: &'a DataRecord,
-    symmetries: SymmetryGroup,
+    pub(super) symmetries: SymmetryGroup,
     /// Frames after the first in a window. With none, the input is also the target.
     ahead: usize,
 }
@@ -42,11 +42,11 @@ impl<'a> Frames<'a> {
         Ok(Self { data, record, symmetries, ahead })
     }
 
-    fn clips(&self) -> &[Clip] {
+    pub(super) fn clips(&self) -> &[Clip] {
         &self.record.split.train
     }
 
-    fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
+    pub(super) fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
         let len = self.data.layout.frame_len();
         let mut values = vec![0.0; picks.len() * len];
         values.par_chunks_mut(len).zip(picks).try_for_each_init(
@@ -84,85 +84,3 @@ impl Samples for Frames<'_> {
     }
 }
 
-/// The normalised latents of several symmetric copies of each training trajectory.
-pub struct Latents {
-    pub normalisation: Normalisation,
-    /// For each copy, `[clip, frame, latent]`.
-    copies: Vec<Vec<f32>>,
-    latent_len: usize,
-    clips: usize,
-    frames: usize,
-    unroll: usize,
-}
-
-impl Latents {
-    pub fn encode(
-        frames: &Frames,
-        autoencoder: &Model,
-        copies: usize,
-        settings: &Train,
-        seed: u64,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
-        let (network, clips, started) = (&autoencoder.network, frames.clips(), Instant::now());
-        let (latent_len, copies) = (network.latent.values(), copies.min(frames.symmetries.len()));
-        let copy_len = clips.len() * clips[0].frames * latent_len;
-        let bytes = (4 * copies * copy_len) as u64;
-        ensure!(
-            bytes <= memory::total_bytes() * 3 / 4,
-            "the cached latents need {}, and the machine has {}; lower propagator.copies or autoencoder.latent_channels",
-            DecimalBytes(bytes),
-            DecimalBytes(memory::total_bytes())
-        );
-
-        progress.begin("latents", 0.0);
-        let mut cache = Vec::new();
-        while cache.len() < copies {
-            let mut random = random::generator(seed, "copies", cache.len());
-            let picks = clips.iter().flat_map(|clip| {
-                let symmetry = if cache.is_empty() { Symmetry::IDENTITY } else { frames.symmetries.draw(&mut random) };
-                (clip.start..clip.start + clip.frames).map(move |time| (clip.trajectory, time, symmetry))
-            });
-            let mut copy = Vec::with_capacity(copy_len);
-            for picks in picks.collect::<Vec<_>>().chunks(inference_batch(network)) {
-                progress.check_stop()?;
-                copy.extend(ops::values(
-                    autoencoder.encode(network.input.field(frames.read(picks)?, &autoencoder.device())),
-                ));
-                let done = (cache.len() * copy_len + copy.len()) as f64 / (copies * copy_len) as f64;
-                progress.advance(done, &format!("copy {} of {copies}", cache.len() + 1));
-            }
-            cache.push(copy);
-            if settings.minutes.is_some_and(|minutes| started.elapsed().as_secs_f64() > CACHING_SHARE * 60.0 * minutes)
-            {
-                break;
-            }
-        }
-        let normalisation = Normalisation::with_shared_scale(&cache[0], network.latent.channels);
-        cache.par_iter_mut().for_each(|copy| normalisation.apply(copy));
-        Ok(Self {
-            normalisation,
-            copies: cache,
-            latent_len,
-            clips: clips.len(),
-            frames: clips[0].frames,
-            unroll: settings.unroll,
-        })
-    }
-}
-
-impl Samples for Latents {
-    fn draw(&self, batch: usize, random: &mut Random) -> Result<Vec<Vec<f32>>> {
-        let mut window = vec![Vec::new(); self.unroll + 1];
-        for _ in 0..batch {
-            let copy = &self.copies[random.random_range(0..self.copies.len())];
-            let first =
-                random.random_range(0..self.clips) * self.frames + random.random_range(0..self.frames - self.unroll);
-            for (values, latent) in window.iter_mut().zip(copy[first * self.latent_len..].chunks_exact(self.latent_len))
-            {
-                values.extend_from_slice(latent);
-            }
-        }
-        Ok(window)
-    }
-}

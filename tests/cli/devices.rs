@@ -1,45 +1,98 @@
-#![cfg(feature = "wgpu")]
-
-use crate::support::{Sandbox, WAVES, array, relative_error, score, wave};
+use crate::support::Sandbox;
 
 #[test]
-#[ignore = "needs a wgpu adapter; .ci/run provides lavapipe"]
-fn wgpu_trains_the_same_models_as_the_cpu() {
+fn devices_lists_the_cpu_and_checks_its_kernels() {
     let sandbox = Sandbox::new();
-    sandbox.save(
-        "own.npy",
-        &WAVES,
-        &array(WAVES, |index @ [n, t, x, y, _]| wave(index) + 0.2 * ((n * 7 + t * 3 + x * x + y * x) as f32).sin()),
-    );
-    let stages = ["autoencoder", "propagator", "fno"];
-    let common = "own.toml --set data.boundary=[periodic,wall] --set autoencoder.attention=true --set autoencoder.decoder.modes=[2]";
-    let train = |run: &str, device: &str, steps: usize, more: &str| {
-        let budgets =
-            stages.map(|stage| format!("--set {stage}.train.steps={steps} --set {stage}.train.warmup=0")).join(" ");
-        let settings = format!("{common} {more} {budgets} --set run={run} --set device={device}");
-        let (status, _, log) = sandbox.attempt(&format!("run {settings}"));
-        assert!(status == Some(0) && log.contains("(wgpu)") == (device == "wgpu"), "{log}");
-        println!("{}", log.lines().next().unwrap());
-        let report = sandbox.json(&format!("bench-fno {settings}"));
-        (report, stages.map(|stage| sandbox.weights(run, stage)))
-    };
-    for style in ["compact", "paper"] {
-        let style_setting = format!("--set autoencoder.style={style}");
-        let [(_, start), (cpu_report, cpu), (wgpu_report, wgpu)] =
-            [("start", "cpu", 1), ("cpu", "cpu", 4), ("wgpu", "wgpu", 4)]
-                .map(|(name, device, steps)| train(&format!("{style}-{name}"), device, steps, &style_setting));
-        for (index, stage) in stages.iter().enumerate() {
-            let (difference, travelled) =
-                (relative_error(&wgpu[index], &cpu[index]), relative_error(&start[index], &cpu[index]));
-            println!(
-                "{style} {stage}: the devices differ by {difference:.1e}, and three steps move the weights by {travelled:.1e}"
-            );
-            assert!(difference < 1e-4 && travelled > 1e-2);
+    let listed = sandbox.json("devices");
+    assert!(listed["devices"].as_array().unwrap().iter().any(|entry| entry["device"] == "cpu" && entry["precision"] == "f32"));
+    let checked = sandbox.json("devices --check --set device=cpu");
+    let errors: Vec<f64> = checked["devices"][0]["checks"].as_array().unwrap().iter().map(|check| check["error"].as_f64().unwrap()).collect();
+    assert!(errors.len() == 8 && errors.iter().all(|&error| error < 1e-5) && errors.iter().any(|&error| error > 0.0));
+    sandbox.refuses("bench tiny.toml --set precision=bf16", &["bf16", "GPU"]);
+}
+
+/// `LATENTPDE_GPU` names another device than wgpu.
+#[cfg(feature = "gpu")]
+mod gpu {
+    use crate::support::{Sandbox, WAVES, array, relative_error, score, wave};
+
+    const STAGES: [&str; 3] = ["autoencoder", "propagator", "fno"];
+
+    fn gpu() -> String {
+        std::env::var("LATENTPDE_GPU").unwrap_or("wgpu".into())
+    }
+
+    fn rough_waves() -> Sandbox {
+        let sandbox = Sandbox::new();
+        let value = |index @ [n, t, x, y, _]: [usize; 5]| wave(index) + 0.2 * ((n * 7 + t * 3 + x * x + y * x) as f32).sin();
+        sandbox.save("own.npy", &WAVES, &array(WAVES, value));
+        sandbox
+    }
+
+    #[test]
+    #[ignore = "needs a GPU; .ci/run provides lavapipe"]
+    fn every_kernel_matches_its_definition_with_and_without_matrix_units() {
+        let checked = Sandbox::new().json(&format!("devices --check --set device={}", gpu()));
+        println!("{checked}");
+        assert_eq!(checked["devices"][0]["checks"].as_array().unwrap().len(), 16);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU; .ci/run provides lavapipe"]
+    fn it_trains_the_same_models_as_the_cpu() {
+        let (sandbox, gpu) = (rough_waves(), gpu());
+        let common = "own.toml --set data.boundary=[periodic,wall] --set autoencoder.decoder.modes=[2] --set fno.train.micro_batch=1";
+        let train = |run: &str, device: &str, steps: usize, more: &str| {
+            let budgets = STAGES.map(|stage| format!("--set {stage}.train.steps={steps} --set {stage}.train.warmup=0")).join(" ");
+            let settings = format!("{common} {more} {budgets} --set run={run} --set device={device}");
+            let (status, _, log) = sandbox.attempt(&format!("run {settings}"));
+            assert!(status == Some(0) && log.contains("the CPU") == (device == "cpu") && !log.contains("slower"), "{log}");
+            (sandbox.json(&format!("bench-fno {settings}")), STAGES.map(|stage| sandbox.weights(run, stage)))
+        };
+        for (style, attention, precision, tolerance) in [("paper", "true", "f32", 1e-4), ("compact", "factorized", "bf16", 2e-2)] {
+            let network = format!("--set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}", style == "compact");
+            let (_, start) = train(&format!("{style}-start"), "cpu", 1, &network);
+            let (cpu_report, on_cpu) = train(&format!("{style}-cpu"), "cpu", 4, &network);
+            let (report, on_gpu) = train(style, &gpu, 4, &format!("{network} --set precision={precision}"));
+            for (index, stage) in STAGES.iter().enumerate() {
+                let [difference, travelled] = [&on_gpu, &start].map(|weights| relative_error(&weights[index], &on_cpu[index]));
+                println!("{precision} {stage}: the devices differ by {difference:.1e}; three steps move the weights by {travelled:.1e}");
+                assert!(difference < tolerance && travelled > 4.0 * difference && travelled > 1e-2);
+            }
+            for model in ["latent", "fno", "reconstruction"] {
+                let difference = (score(&report, model, "rel_l2") / score(&cpu_report, model, "rel_l2") - 1.0).abs();
+                println!("{precision} {model}: rel_l2 differs by {difference:.1e}");
+                assert!(difference < tolerance);
+            }
         }
-        for model in ["latent", "fno", "reconstruction"] {
-            let difference = (score(&wgpu_report, model, "rel_l2") / score(&cpu_report, model, "rel_l2") - 1.0).abs();
-            println!("{style} {model}: rel_l2 differs by {difference:.1e}");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU; .ci/run provides lavapipe"]
+    fn a_model_resumes_and_rolls_out_on_another_device() {
+        let (sandbox, gpu) = (rough_waves(), gpu());
+        let train = |run: &str, device: &str| {
+            let adam = "--set fno.train.learning_rate=1e-4 --set fno.train.muon_learning_rate=1e-4";
+            format!("bench-fno own.toml --set fno.train.steps=400 {adam} --set precision=f32 --set run={run} --set device={device}")
+        };
+        sandbox.text(&train("whole", "cpu"));
+        for (run, first, second) in [("there", "cpu", &*gpu), ("back", &*gpu, "cpu")] {
+            let mut child = sandbox.command(&train(run, first)).spawn().unwrap();
+            while !sandbox.path(&format!("{run}/fno/checkpoint.safetensors")).exists() {
+                assert!(child.try_wait().unwrap().is_none());
+            }
+            child.kill().and_then(|()| child.wait()).unwrap();
+            let (status, _, log) = sandbox.attempt(&train(run, second));
+            assert!(status == Some(0) && log.contains("Resuming"), "{log}");
+            let difference = relative_error(&sandbox.weights(run, "fno"), &sandbox.weights("whole", "fno"));
+            println!("from {first} to {second}: the weights differ by {difference:.1e}");
             assert!(difference < 1e-4);
         }
+        let [on_cpu, on_gpu] = ["cpu", &gpu].map(|device| {
+            sandbox.text(&format!("rollout there --fno --steps 20 --output {device}.npy --set device={device}"));
+            sandbox.load(&format!("{device}.npy")).1
+        });
+        println!("rollouts differ by {:.1e}", relative_error(&on_gpu, &on_cpu));
+        assert!(relative_error(&on_gpu, &on_cpu) < 1e-4);
     }
 }

@@ -1,9 +1,11 @@
 //! Tests through the binary. They are one program, since each links the whole crate's dependencies.
 
+mod ablations;
 mod bad_input;
 mod devices;
 mod generate;
 mod own_data;
 mod pipeline;
 mod resume;
+mod smoke;
 mod support;

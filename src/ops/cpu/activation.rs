@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::simd::*;
 use super::{Buffer, TASK_LEN};
 use crate::ops::Activation;
-use crate::ops::autodiff::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands};
 
 /// The value and the slope. The compiler drops whichever is unused.
 #[inline(always)]

@@ -55,6 +55,12 @@ impl Buffer {
         buffer
     }
 
+    pub fn copy_of(values: &[f32]) -> Self {
+        let mut buffer = Self::dirty(values.len());
+        buffer.copy_from_slice(values);
+        buffer
+    }
+
     pub fn into_tensor(self, shape: impl Into<Shape>) -> FlexTensor {
         let len = size_of_val(&*self);
         // SAFETY: the controller's memory is initialised and `len` bytes long.
@@ -104,9 +110,16 @@ impl AllocationController for Buffer {
     }
 }
 
-/// The contiguous storage of a CPU tensor.
-pub fn storage<const D: usize>(tensor: Tensor<D>) -> FlexTensor {
-    tensor.try_into_primitive::<Flex>().expect("operands are on one device").to_contiguous()
+/// Changes a tensor's values in place, or those of a copy if another tensor shares them.
+pub fn edit<T>(tensor: &mut Tensor<1>, change: impl FnOnce(&mut [f32]) -> T) -> T {
+    let mut result = None;
+    tensor.inplace(|tensor| {
+        let mut tensor = tensor.try_into_primitive::<Flex>().expect("operands are on one device");
+        let (start, end) = tensor.layout().contiguous_offsets().expect("operands are contiguous");
+        result = Some(change(&mut tensor.storage_mut()[start..end]));
+        Tensor::from_primitive::<Flex>(tensor)
+    });
+    result.expect("the change was made")
 }
 
 pub fn floats(tensor: &FlexTensor) -> &[f32] {

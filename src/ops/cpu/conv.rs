@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::simd::*;
 use super::{Buffer, TASK_LEN, direct, task_len, winograd};
 use crate::ops::ConvAxis;
-use crate::ops::autodiff::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands};
 
 #[derive(Debug)]
 pub struct Conv {
@@ -62,7 +62,7 @@ impl Kernel for Conv {
     }
 }
 
-fn column_sums(matrix: &[f32], cols: usize) -> Buffer {
+pub(super) fn column_sums(matrix: &[f32], cols: usize) -> Buffer {
     let parts = matrix.par_chunks(task_len(cols)).map(|rows| {
         let mut sums = vec![0.0; cols.next_multiple_of(LANES)];
         vectorised!(simd => for row in rows.chunks_exact(cols) {

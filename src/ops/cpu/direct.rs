@@ -8,7 +8,7 @@ use super::simd::*;
 use super::{Buffer, Conv};
 use crate::grid::unravel;
 use crate::ops::ConvAxis;
-use crate::ops::autodiff::Operands;
+use crate::ops::cpu::kernel::Operands;
 
 /// Output cells in a block.
 const BLOCK: usize = 16 * STRIP;

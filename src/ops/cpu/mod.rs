@@ -5,7 +5,9 @@
 
 mod activation;
 mod buffer;
+mod cells;
 mod conv;
+mod kernel;
 mod dft;
 mod direct;
 mod matmul;
@@ -16,7 +18,10 @@ mod update;
 mod winograd;
 
 pub use activation::Activate;
-pub use buffer::{Buffer, floats, release_idle_buffers, storage};
+pub use buffer::release_idle_buffers;
+pub use cells::AddCells;
+pub use kernel::apply;
+use buffer::{Buffer, edit, floats};
 pub use conv::Conv;
 pub use norm::Norm;
 pub use spectral::Spectral;

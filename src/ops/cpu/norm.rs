@@ -6,7 +6,7 @@ use super::activation::evaluate;
 use super::simd::*;
 use super::{Buffer, task_len};
 use crate::ops::Activation;
-use crate::ops::autodiff::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands};
 use crate::ops::norm::EPSILON;
 
 #[derive(Debug)]

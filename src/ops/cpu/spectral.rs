@@ -9,7 +9,7 @@ use super::buffer::Interleaved;
 use super::matmul::{Matrix, Target, product};
 use super::simd::*;
 use super::{Buffer, dft};
-use crate::ops::autodiff::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands};
 use crate::ops::spectral::{Pass, kept_modes, passes};
 
 #[derive(Debug)]

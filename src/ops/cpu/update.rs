@@ -1,46 +1,44 @@
 //! The optimiser's update, in place.
 
 use burn::Tensor;
-use burn::backend::Flex;
-use burn::backend::flex::FlexTensor;
 use rayon::prelude::*;
 
 use super::matmul::{Matrix, Target, product, symmetric_product};
 use super::simd::*;
-use super::{Buffer, TASK_LEN, floats, storage};
-use crate::ops::update::{ADAM_EPSILON, MUON_EPSILON, MUON_MOMENTUM, NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS};
-use crate::ops::{Rule, Slot, UpdateSettings};
+use super::{Buffer, TASK_LEN, edit};
+use crate::ops::update::{ADAM_EPSILON, MUON_EPSILON, MUON_MOMENTUM, NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, Segment};
+use crate::ops::{Rule, UpdateSettings};
 
-pub fn update(slots: Vec<Slot>, settings: &UpdateSettings) -> (Vec<Slot>, f32) {
-    let gradients: Vec<FlexTensor> = slots.iter().map(|slot| storage(slot.gradient.clone())).collect();
-    let squares: Vec<f32> =
-        gradients.par_iter().flat_map(|gradient| floats(gradient).par_chunks(TASK_LEN)).map(sum_of_squares).collect();
-    let norm = squares.into_iter().map(f64::from).sum::<f64>().sqrt() as f32;
-    let scale = settings.gradient_scale(norm);
-
-    let slots = slots.into_par_iter().zip(&gradients).with_max_len(1).map(|(slot, gradient)| {
-        let mut value = storage(slot.value);
-        let mut moments: Vec<FlexTensor> = slot.moments.into_iter().map(storage).collect();
-        let step = Step { settings, rule: slot.rule, scale };
-        match (slot.rule, &mut moments[..]) {
-            (Rule::AdamW, [first, second]) => {
-                step.adam(floats(gradient), floats_mut(&mut value), floats_mut(first), floats_mut(second))
-            }
-            (Rule::Muon { inputs, outputs }, [momentum]) => {
-                step.muon(floats(gradient), floats_mut(&mut value), floats_mut(momentum), inputs, outputs)
-            }
-            _ => unreachable!("a slot has as many moments as its rule"),
-        }
-        let moments = moments.into_iter().map(Tensor::from_primitive::<Flex>).collect();
-        Slot { value: Tensor::from_primitive::<Flex>(value), moments, ..slot }
-    });
-    (slots.collect(), norm)
+/// Takes one step and clears the gradient, unless that is not finite. Returns whether it was.
+pub fn update(
+    segments: &[Segment],
+    [gradient, values, first, second]: [&mut Tensor<1>; 4],
+    settings: &UpdateSettings,
+) -> bool {
+    edit(gradient, |gradient| {
+        edit(values, |values| {
+            edit(first, |first| edit(second, |second| update_flat(segments, [gradient, values, first, second], settings)))
+        })
+    })
 }
 
-/// Copies first if another tensor shares the storage.
-fn floats_mut(tensor: &mut FlexTensor) -> &mut [f32] {
-    let (start, end) = tensor.layout().contiguous_offsets().expect("operands are contiguous");
-    &mut tensor.storage_mut()[start..end]
+fn update_flat(segments: &[Segment], mut rest: [&mut [f32]; 4], settings: &UpdateSettings) -> bool {
+    let squares: Vec<f32> = rest[0].par_chunks(TASK_LEN).map(sum_of_squares).collect();
+    let norm = squares.into_iter().map(f64::from).sum::<f64>().sqrt() as f32;
+    if !norm.is_finite() {
+        return false;
+    }
+    let parameters = segments.iter().rev().map(|(range, rule)| {
+        let own = rest.each_mut().map(|rest| &mut rest.split_off_mut(range.start..).expect("segments ascend")[..range.len()]);
+        (Step { settings, rule: *rule, scale: settings.gradient_scale(norm) }, own)
+    });
+    parameters.collect::<Vec<_>>().into_par_iter().with_max_len(1).for_each(|(step, [gradient, value, first, second])| {
+        match step.rule {
+            Rule::AdamW => step.adam(gradient, value, first, second),
+            Rule::Muon { inputs, outputs } => step.muon(gradient, value, first, inputs, outputs),
+        }
+    });
+    true
 }
 
 struct Step<'a> {
@@ -51,11 +49,11 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    fn adam(&self, gradient: &[f32], value: &mut [f32], first: &mut [f32], second: &mut [f32]) {
+    fn adam(&self, gradient: &mut [f32], value: &mut [f32], first: &mut [f32], second: &mut [f32]) {
         let ([beta1, beta2], corrections) = (self.settings.betas, self.settings.corrections());
         let (retention, rate) = self.settings.retention_and_rate(self.rule);
-        let [value, first, second] = [value, first, second].map(|values| values.par_chunks_mut(TASK_LEN));
-        (gradient.par_chunks(TASK_LEN), value, first, second).into_par_iter().for_each(
+        let [gradient, value, first, second] = [gradient, value, first, second].map(|values| values.par_chunks_mut(TASK_LEN));
+        (gradient, value, first, second).into_par_iter().for_each(
             |(gradient, value, first, second)| {
                 vectorised!(simd => for start in starts(gradient.len()) {
                     let gradient = load(simd, gradient, start) * self.scale;
@@ -66,11 +64,12 @@ impl Step<'_> {
                     store(square, second, start);
                     store(load(simd, value, start).mul_add(retention, change), value, start);
                 });
+                gradient.fill(0.0);
             },
         );
     }
 
-    fn muon(&self, gradient: &[f32], value: &mut [f32], momentum: &mut [f32], rows: usize, cols: usize) {
+    fn muon(&self, gradient: &mut [f32], value: &mut [f32], momentum: &mut [f32], rows: usize, cols: usize) {
         let mut ahead = Buffer::dirty(gradient.len());
         vectorised!(simd => for start in starts(gradient.len()) {
             let gradient = load(simd, gradient, start) * self.scale;
@@ -78,6 +77,7 @@ impl Step<'_> {
             store(next, momentum, start);
             store(next.mul_add(MUON_MOMENTUM, gradient), &mut ahead, start);
         });
+        gradient.fill(0.0);
         let unit = (sum_of_squares(&ahead).sqrt() + MUON_EPSILON).recip();
         let (retention, rate) = self.settings.retention_and_rate(self.rule);
         ahead.iter_mut().for_each(|x| *x *= unit);

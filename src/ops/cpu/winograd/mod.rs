@@ -24,7 +24,7 @@ use super::matmul::{Matrix, STRIP, Target, multiply};
 use super::simd::LANES;
 use super::{Buffer, Conv};
 use crate::ops::ConvAxis;
-use crate::ops::autodiff::Operands;
+use crate::ops::cpu::kernel::Operands;
 
 /// Tiles in a batch: enough to spread the cost of reading the weights, few enough to stay in cache.
 const BATCH_TILES: usize = 12 * STRIP;

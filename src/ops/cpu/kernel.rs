@@ -1,0 +1,102 @@
+//! What a CPU kernel is, in terms of slices, and how it becomes an operation on tensors.
+
+use std::fmt::Debug;
+
+use burn::backend::flex::FlexTensor;
+use burn::backend::{Flex, TensorMetadata};
+use rayon::prelude::*;
+
+use super::simd::accumulate;
+use super::{Buffer, TASK_LEN, edit, floats};
+use crate::ops::autodiff::{self, InputGradient, Operation, native, storage};
+use crate::ops::{Field, Weight};
+
+native!(Flex, |tensor: FlexTensor| tensor.to_contiguous());
+
+/// What a kernel reads. An operand that the op does not have is empty.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub input: &'a [f32],
+    pub weight: &'a [f32],
+    pub bias: &'a [f32],
+}
+
+/// `f(input, weight, bias) + addend`.
+pub trait Kernel: Debug + Send + 'static {
+    /// What the backward rule needs besides the operands.
+    type Saved: Clone + Debug + Send + 'static;
+
+    fn output_shape(&self) -> [usize; 5];
+
+    fn forward(&self, operands: Operands, addend: Option<&[f32]>) -> (Buffer, Self::Saved);
+
+    /// The gradients of input, weight and bias. The first may be left out unless `input_wanted`.
+    fn backward(
+        &self,
+        operands: Operands,
+        saved: &Self::Saved,
+        grad: &[f32],
+        input_wanted: bool,
+    ) -> [Option<Buffer>; 3];
+}
+
+/// `weights` are the kernel's weight and bias.
+pub fn apply(kernel: impl Kernel, input: Field, weights: [Option<Weight<1>>; 2], addend: Option<Field>) -> Field {
+    autodiff::apply(Bound { kernel, weights }, input, addend)
+}
+
+#[derive(Debug)]
+struct Bound<K> {
+    kernel: K,
+    weights: [Option<Weight<1>>; 2],
+}
+
+impl<K> Bound<K> {
+    fn with_operands<T>(&self, input: &FlexTensor, work: impl FnOnce(Operands) -> T) -> T {
+        let stores = (self.weights.each_ref())
+            .map(|weight| weight.as_ref().map(|weight| (storage::<Flex, 1>(weight.store.values.clone()), &weight.range)));
+        let [weight, bias] = (stores.each_ref())
+            .map(|store| store.as_ref().map_or(&[][..], |(values, range)| &floats(values)[range.start..range.end]));
+        work(Operands { input: floats(input), weight, bias })
+    }
+}
+
+impl<K: Kernel> Operation<Flex> for Bound<K> {
+    type Saved = K::Saved;
+
+    fn learns(&self) -> bool {
+        self.weights.iter().flatten().any(Weight::learns)
+    }
+
+    fn forward(&self, input: &FlexTensor, addend: Option<&FlexTensor>) -> (FlexTensor, K::Saved) {
+        let (output, saved) = self.with_operands(input, |operands| self.kernel.forward(operands, addend.map(floats)));
+        (output.into_tensor(self.kernel.output_shape()), saved)
+    }
+
+    fn backward(
+        &self,
+        input: &FlexTensor,
+        saved: &K::Saved,
+        grad: &FlexTensor,
+        wanted: InputGradient<FlexTensor>,
+    ) -> Option<FlexTensor> {
+        let input_wanted = matches!(wanted, InputGradient::AddedTo(_));
+        let [input_grad, weight_grads @ ..] =
+            self.with_operands(input, |operands| self.kernel.backward(operands, saved, floats(grad), input_wanted));
+        for (weight, result) in self.weights.iter().zip(weight_grads) {
+            if let (Some(Weight { store, range, .. }), Some(result)) = (weight, result)
+                && let Some(training) = &store.training
+            {
+                edit(&mut training.gradient(), |total| add(&mut total[range.clone()], &result));
+            }
+        }
+        let InputGradient::AddedTo(earlier) = wanted else { return None };
+        let mut input_grad = input_grad?;
+        earlier.inspect(|earlier| add(&mut input_grad, floats(earlier)));
+        Some(input_grad.into_tensor(input.shape()))
+    }
+}
+
+fn add(total: &mut [f32], part: &[f32]) {
+    total.par_chunks_mut(TASK_LEN).zip(part.par_chunks(TASK_LEN)).for_each(|(total, part)| accumulate(total, part));
+}

@@ -1,0 +1,147 @@
+//! Batched matrix products of operands in any layout, with f32 sums.
+
+mod fragments;
+mod kernel;
+mod layout;
+mod scalar;
+mod tiling;
+mod warpgroups;
+
+use burn::tensor::DType;
+
+pub use layout::{Layout, Reach, Steps};
+pub use tiling::matrix_unit;
+
+use self::kernel::{Access, Plan};
+use self::tiling::{Engine, Tiling};
+use super::memory::{CubeTensor, buffer, cubes, element, empty, processors};
+
+/// A batch of matrices in a buffer.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    tensor: &'a CubeTensor,
+    start: usize,
+    layout: Layout,
+    transposed: bool,
+    padded: bool,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn new(tensor: &'a CubeTensor, start: usize, layout: Layout) -> Self {
+        Self { tensor, start, layout, transposed: false, padded: false }
+    }
+
+    pub fn dense(tensor: &'a CubeTensor, rows: usize, cols: usize) -> Self {
+        Self::new(tensor, 0, Layout::dense(rows, cols))
+    }
+
+    /// For an operand only.
+    pub fn transposed(self) -> Self {
+        Self { transposed: !self.transposed, ..self }
+    }
+
+    /// Promises zeros after each row, up to a whole vector.
+    pub fn padded(self) -> Self {
+        Self { padded: true, ..self }
+    }
+
+    /// As a matrix of `[rows, cols]`, by vectors of `widest` if its layout allows.
+    fn access(&self, [rows, cols]: [usize; 2], widest: usize) -> Access {
+        let whole = self.padded || if self.transposed { rows } else { cols }.is_multiple_of(widest);
+        let vectors = whole && self.start.is_multiple_of(widest) && self.layout.has_vectors_of(widest);
+        Access { layout: self.layout, transposed: self.transposed, vector: if vectors { widest } else { 1 } }
+    }
+}
+
+/// What is added to a product before it is stored.
+#[derive(Clone, Copy, Default)]
+pub struct Extras<'a> {
+    /// f32 values, one for each column, and where they start.
+    pub bias: Option<(&'a CubeTensor, usize)>,
+    /// In the result's type and layout.
+    pub addend: Option<&'a CubeTensor>,
+    /// What the result held before.
+    pub accumulate: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    pub left: Matrix<'a>,
+    pub right: Matrix<'a>,
+    /// The result is `m` by `n`, and each of its entries is a sum of `k` terms.
+    pub size: [usize; 3],
+    pub batches: usize,
+}
+
+/// Steps that a part of a split sum has at least, which pays for storing it.
+const SHORTEST_PART: usize = 4;
+
+impl Product<'_> {
+    pub fn write(&self, result: Matrix, extras: Extras) {
+        let tiling = Tiling::choose(self.left.tensor, self.size, self.batches, false);
+        self.launch(tiling, result, extras, 1, false);
+    }
+
+    /// For a long sum into a small result: f32 `[part, batch, row, n]`, whose parts add up to the product.
+    /// With `ones`, a left operand that is transposed gets a last row of ones, which sums the right one's columns.
+    pub fn in_parts(&self, ones: bool) -> CubeTensor {
+        let ([m, n, k], client) = (self.size, &self.left.tensor.client);
+        let rows = m + usize::from(ones);
+        let tiling = Tiling::choose(self.left.tensor, [rows, n, k], self.batches, true);
+        let (tiles, steps) = (rows.div_ceil(tiling.height) * n.div_ceil(tiling.width), k.div_ceil(tiling.depth));
+        let resident = if tiling.height * tiling.width >= 128 * 128 { 2 } else { 3 };
+        let resident = std::env::var("X_RES").map_or(resident, |x| x.parse().unwrap());
+        let shortest = std::env::var("X_SHORT").map_or(SHORTEST_PART, |x| x.parse().unwrap());
+        let parts = (resident * processors(client) / (tiles * self.batches)).min(steps / shortest).max(1);
+        let parts = steps.div_ceil(steps.div_ceil(parts));
+        let result = empty(self.left.tensor, [parts, self.batches, rows, n], DType::F32);
+        self.launch(tiling, Matrix::dense(&result, rows, n), Extras::default(), parts, ones);
+        result
+    }
+
+    fn launch(&self, tiling: Tiling, result: Matrix, extras: Extras, parts: usize, ones: bool) {
+        let (Self { left, right, size: [m, n, k], batches }, client) = (*self, &self.left.tensor.client);
+        let steps = k.div_ceil(tiling.depth).div_ceil(parts);
+        let plan = Plan {
+            tiling,
+            left: left.access([m, k], tiling.chunk),
+            right: right.access([k, n], tiling.chunk),
+            result: result.access([m, n], kernel::RUN),
+            slots: tiling.stages.min(steps),
+            ones,
+            biased: extras.bias.is_some(),
+            added: extras.addend.is_some(),
+            accumulate: extras.accumulate,
+            fence: std::env::var("X_NOFENCE").is_err() || ones || left.access([m, k], 8).vector == 1 || right.access([k, n], 8).vector == 1,
+            cached: std::env::var("X_CG").is_err(),
+        };
+        let tiles = (m + usize::from(ones)).div_ceil(tiling.height) * n.div_ceil(tiling.width);
+        if std::env::var("X_TRACE").is_ok() && client.is_capturing() { eprintln!("P m{m} n{n} k{k} b{batches} p{parts} t{}x{} {}{}{}{}", tiling.height, tiling.width, if left.transposed {"T"} else {"N"}, if right.transposed {"T"} else {"N"}, if matches!(left.layout, Layout::Cells(..)) {" cells"} else {""}, if plan.added {" add"} else {""}); }
+        let (bias, bias_start) = extras.bias.unwrap_or((left.tensor, 0));
+        let launch = match tiling.engine {
+            Engine::Scalar => kernel::product::launch_unchecked::<scalar::Scalar>,
+            Engine::Fragments(..) => kernel::product::launch_unchecked::<fragments::Fragments>,
+            Engine::Warpgroups(_) => kernel::product::launch_unchecked::<warpgroups::Warpgroups>,
+        };
+        // SAFETY: the kernel keeps within `size`, and the callers' layouts map that into their buffers.
+        unsafe {
+            launch(
+                client,
+                cubes(client, tiles * batches * parts),
+                cubecl::CubeDim::new_1d(tiling.units as u32),
+                tiling.chunk,
+                plan.left.vector,
+                plan.right.vector,
+                plan.result.vector,
+                buffer(left.tensor),
+                buffer(right.tensor),
+                buffer(bias),
+                buffer(extras.addend.unwrap_or(left.tensor)),
+                buffer(result.tensor),
+                kernel::SizesLaunch::new(m, n, k, batches, parts, steps, left.start, right.start, bias_start, result.start),
+                plan,
+                [element(left.tensor), element(result.tensor)],
+            );
+        }
+    }
+}

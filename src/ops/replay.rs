@@ -1,0 +1,60 @@
+//! Work that is done again and again on new inputs of one shape.
+
+use burn::tensor::Device;
+
+use super::{Field, tensor};
+
+/// On a GPU the inputs stay in place, and the work's launches are recorded once and replayed as a graph.
+pub struct Replay {
+    device: Device,
+    shape: [usize; 5],
+    inputs: Vec<Field>,
+    #[cfg(feature = "gpu")]
+    graph: Option<super::gpu::Graph>,
+}
+
+impl Replay {
+    pub fn new(shape: [usize; 5], device: &Device) -> Self {
+        Self {
+            device: device.clone(),
+            shape,
+            inputs: Vec::new(),
+            #[cfg(feature = "gpu")]
+            graph: None,
+        }
+    }
+
+    pub fn feed(&mut self, inputs: Vec<Vec<f32>>) {
+        #[cfg(feature = "gpu")]
+        if self.graph.is_some() {
+            return self.inputs.iter().zip(inputs).for_each(|(input, values)| super::gpu::overwrite(input, values));
+        }
+        // Flat at first, since a GPU pads the rows of a tensor that is made with its shape.
+        let len = self.shape.iter().product();
+        self.inputs = inputs.into_iter().map(|values| tensor(values, [len], &self.device).reshape(self.shape)).collect();
+    }
+
+    pub fn can_record(&self) -> bool {
+        !super::is_cpu(&self.device)
+    }
+
+    /// Records `work`, which also rehearses it: the caller undoes what that did.
+    ///
+    /// From then on `run` does this same work on the same buffers, so its results must be written in place.
+    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
+    pub fn record(&mut self, work: impl Fn(&[Field])) -> anyhow::Result<()> {
+        #[cfg(feature = "gpu")]
+        {
+            self.graph = Some(super::gpu::Graph::record(&self.device, || work(&self.inputs))?);
+        }
+        Ok(())
+    }
+
+    pub fn run(&self, work: impl Fn(&[Field])) {
+        #[cfg(feature = "gpu")]
+        if let Some(graph) = &self.graph {
+            return graph.replay();
+        }
+        work(&self.inputs);
+    }
+}
