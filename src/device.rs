@@ -36,8 +36,10 @@ pub fn open(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
         DeviceChoice::Wgpu => wgpu(true).map_err(|cause| refusal("wgpu", &cause))?,
         DeviceChoice::Auto => cuda(0).unwrap_or_else(|cause| {
             let (chosen, other) = wgpu(false).map_or_else(|other| (cpu(), Some(other)), |chosen| (chosen, None));
-            let problems: Vec<_> = [Some(cause), other].into_iter().flatten().map(|cause| cause.problem).collect();
-            Chosen { reason: Some(problems.join(", and ")), ..chosen }
+            // A card that lacks only its software is worth mending.
+            let remedy = if cuda_count() > 0 { format!(" ({})", cause.remedy) } else { String::new() };
+            let other = other.map(|other| format!(", and {}", other.problem)).unwrap_or_default();
+            Chosen { reason: Some(format!("{}{remedy}{other}", cause.problem)), ..chosen }
         }),
     };
     chosen.format = match (precision, chosen.matrix_formats.first()) {
@@ -49,6 +51,13 @@ pub fn open(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
         }
     };
     Ok(chosen)
+}
+
+/// What to tell the user if `failure`, a GPU runtime's report, comes down to memory.
+pub fn exhaustion(failure: &str) -> Option<&'static str> {
+    ["out of device memory", "out of memory"].iter().any(|words| failure.to_lowercase().contains(words)).then_some(
+        "the GPU's memory ran out; stop other programs on it, or take each batch in more passes with a setting such as --set autoencoder.train.micro_batch=1",
+    )
 }
 
 /// Every device that a setting can name, or why there is none of its kind.

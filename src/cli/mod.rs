@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use burn::tensor::ExecutionError;
 use clap::Parser;
 use serde_json::{Value, json};
 
@@ -36,7 +37,8 @@ pub fn main() -> ExitCode {
     // The GPU runtimes report a lost device or exhausted memory by panicking.
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|place| format!(" (at {place})")).unwrap_or_default();
-        say(&format!("error: internal failure{place}: {}", panic.payload_as_str().unwrap_or("unknown cause")));
+        let cause = panic.payload_as_str().unwrap_or("unknown cause");
+        say(&format!("error: {}", device::exhaustion(cause).map_or_else(|| format!("internal failure{place}: {cause}"), String::from)));
     }));
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         Terminal::catch_interrupts()?;
@@ -52,7 +54,8 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) => {
-            say(&format!("error: {error:#}"));
+            let message = format!("{error:#}");
+            say(&format!("error: {}", device::exhaustion(&message).filter(|_| error.is::<ExecutionError>()).unwrap_or(&message)));
             if error.is::<Interrupted>() { INTERRUPTED.into() } else { ExitCode::FAILURE }
         }
         Err(_) => ExitCode::FAILURE,

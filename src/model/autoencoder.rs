@@ -69,7 +69,7 @@ fn encoder(builder: &mut Builder, settings: &Autoencoder) -> Result<Layer> {
         ],
         Style::Compact => vec![builder.conv(ConvSpec::outer(settings.latent_channels, 3))],
     });
-    Ok(Layer::Sequence(layers))
+    Ok(Layer::sequence(layers))
 }
 
 fn decoder(builder: &mut Builder, settings: &Autoencoder, outputs: usize) -> Result<Layer> {
@@ -101,7 +101,7 @@ fn decoder(builder: &mut Builder, settings: &Autoencoder, outputs: usize) -> Res
         Style::Paper => vec![builder.norm(HEAD_GROUPS, Silu), builder.conv(ConvSpec::outer(outputs, 1))],
         Style::Compact => vec![builder.conv(ConvSpec::outer(outputs, 3))],
     });
-    Ok(Layer::Sequence(layers))
+    Ok(Layer::sequence(layers))
 }
 
 /// One level's blocks, which leave the field at the level's width.

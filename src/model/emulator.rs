@@ -15,11 +15,11 @@ pub trait Emulator {
 
 impl dyn Emulator + '_ {
     /// The fields after `start`, without end. The state is encoded once and never leaves its own space.
+    /// Each is valid until the next is asked for.
     pub fn rollout(&self, start: Field) -> impl Iterator<Item = Field> {
-        let mut state = self.encode(start);
-        std::iter::repeat_with(move || {
-            state = self.step(state.clone());
-            self.decode(state.clone())
+        ops::iterate(self.encode(start), move |state| {
+            let next = self.step(state);
+            (next.clone(), self.decode(next))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Layer;
+use super::{Conv, Layer};
 use super::weights::{Init, Parameter, ParameterId};
 use crate::grid::{Grid, three_axes};
 use crate::ops::{Activation, ConvAxis, kept_modes};
@@ -90,7 +90,7 @@ impl Builder {
         let weight = self.parameter("weight", &[taps, self.channels, outputs], init, !spec.outer);
         let bias = spec.bias.then(|| self.parameter("bias", &[outputs], init, false));
         (self.grid, self.channels) = (self.grid.resized(|len| axes[0].output_len(len)), outputs);
-        self.finish(Layer::Conv { weight, bias, axes: three_axes(&axes, ConvAxis::POINT) })
+        self.finish(Layer::Convs(vec![Conv { weight, bias, axes: three_axes(&axes, ConvAxis::POINT) }], Activation::Identity))
     }
 
     /// With as many groups, up to `most_groups`, as divide the channels.

@@ -35,7 +35,7 @@ impl Builder {
         let to_summary = self.conv(linear(width));
         let to_kernel = |_| {
             self.channels = width;
-            Layer::Sequence(vec![
+            Layer::sequence(vec![
                 self.conv(linear(width)),
                 self.norm(1, Identity),
                 self.conv(linear(2 * width)),
@@ -47,7 +47,7 @@ impl Builder {
         let to_kernels = (0..grid.dims()).map(to_kernel).collect();
 
         (self.grid, self.channels) = (grid, HEADS * HEAD_WIDTH);
-        let to_output = Layer::Sequence(vec![
+        let to_output = Layer::sequence(vec![
             self.finish(Layer::Norm { groups: self.channels, affine: None, activation: Identity }),
             self.conv(linear(width)),
             self.activate(Gelu),

@@ -16,14 +16,17 @@ use self::attention::Attention;
 use self::factorized::FactorizedAttention;
 use self::weights::ParameterId;
 use crate::grid::{Grid, unravel};
-use crate::ops::{self, Activation, ConvAxis, Field, Format, GroupNorm};
+use crate::ops::{self, Activation, ConvAxis, Convolution, Field, Format, GroupNorm};
+
+pub struct Conv {
+    weight: ParameterId,
+    bias: Option<ParameterId>,
+    axes: [ConvAxis; 3],
+}
 
 pub enum Layer {
-    Conv {
-        weight: ParameterId,
-        bias: Option<ParameterId>,
-        axes: [ConvAxis; 3],
-    },
+    /// With the activation between each and the next.
+    Convs(Vec<Conv>, Activation),
     Norm {
         groups: usize,
         /// The scale and the shift.
@@ -60,12 +63,30 @@ pub enum Layer {
 }
 
 impl Layer {
+    /// Joins convolutions that have only an activation between them, which a GPU then folds into them.
+    pub fn sequence(layers: Vec<Self>) -> Self {
+        let mut joined = Vec::new();
+        for layer in layers {
+            match (&mut joined[..], layer) {
+                ([.., Self::Convs(chain, between), Self::Activate(activation)], Self::Convs(next, _))
+                    if next.len() == 1 && (chain.len() == 1 || between == activation) =>
+                {
+                    *between = *activation;
+                    chain.extend(next);
+                    joined.pop();
+                }
+                (_, layer) => joined.push(layer),
+            }
+        }
+        Self::Sequence(joined)
+    }
+
     pub fn residual(body: Vec<Self>, skip: Option<Self>) -> Self {
-        Self::Residual { body: Box::new(Self::Sequence(body)), skip: skip.map(Box::new) }
+        Self::Residual { body: Box::new(Self::sequence(body)), skip: skip.map(Box::new) }
     }
 
     pub fn rounded(layers: Vec<Self>) -> Self {
-        Self::Rounded(Box::new(Self::Sequence(layers)))
+        Self::Rounded(Box::new(Self::sequence(layers)))
     }
 
     pub fn forward(&self, weights: &Weights, x: Field) -> Field {
@@ -75,8 +96,9 @@ impl Layer {
     /// `forward(x) + addend`. The addend is handed down to the last op, which adds it without another pass.
     fn forward_plus(&self, weights: &Weights, x: Field, addend: Option<Field>) -> Field {
         match self {
-            Self::Conv { weight, bias, axes } => {
-                ops::conv(x, weights.get(*weight), bias.map(|bias| weights.get(bias)), addend, *axes)
+            Self::Convs(convs, activation) => {
+                let bind = |&Conv { weight, bias, axes }| Convolution { weight: weights.get(weight), bias: bias.map(|bias| weights.get(bias)), axes };
+                ops::conv(x, convs.iter().map(bind).collect(), *activation, addend)
             }
             Self::Norm { groups, affine, activation } => {
                 let norm = GroupNorm { groups: *groups, affine: affine.map(|affine| affine.map(|id| weights.get(id))) };

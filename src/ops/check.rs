@@ -15,6 +15,8 @@ use crate::random::{Random, noise};
 #[derive(Clone, Debug)]
 pub enum Case {
     Conv { shape: [usize; 5], outputs: usize, axes: [ConvAxis; 3], biased: bool, residual: bool },
+    /// Three convolutions to the same width, with activations between them.
+    Chain { shape: [usize; 5], axes: [ConvAxis; 3], activation: Activation },
     /// With no groups, the activation alone.
     Norm { shape: [usize; 5], groups: Option<usize>, affine: bool, activation: Activation, residual: bool },
     Spectral { shape: [usize; 5], outputs: usize, modes: [usize; 3], residual: bool },
@@ -28,9 +30,12 @@ pub enum Case {
 
 /// Cases that reach every kernel and every way to load and store, in 2D and 3D, with sizes that fill no tile.
 pub fn cases() -> Vec<Case> {
-    let conv = |shape, outputs, [kernel, stride, dilation, upsample]: [usize; 4], boundary: &[Boundary], extras: bool| {
+    let axes = |[kernel, stride, dilation, upsample]: [usize; 4], boundary: &[Boundary]| {
         let axes: Vec<_> = boundary.iter().map(|&boundary| ConvAxis { kernel, stride, dilation, upsample, boundary }).collect();
-        Case::Conv { shape, outputs, axes: three_axes(&axes, ConvAxis::POINT), biased: extras, residual: extras }
+        three_axes(&axes, ConvAxis::POINT)
+    };
+    let conv = |shape, outputs, motion, boundary: &[Boundary], extras: bool| {
+        Case::Conv { shape, outputs, axes: axes(motion, boundary), biased: extras, residual: extras }
     };
     let norm = |shape, groups, affine, activation, residual| Case::Norm { shape, groups, affine, activation, residual };
     let settings = UpdateSettings { step: 1, adam_rate: 0.1, muon_rate: 1.0, betas: [0.9, 0.99], weight_decay: 0.1, clip: 1.0 };
@@ -40,6 +45,7 @@ pub fn cases() -> Vec<Case> {
         conv([2, 4, 7, 6, 8], 16, [3, 2, 1, 1], &[Periodic, Wall, Wall], false),
         conv([2, 1, 5, 7, 16], 72, [3, 1, 1, 2], &[Wall, Periodic], true),
         conv([5, 1, 61, 60, 64], 128, [1, 1, 1, 1], &[Wall, Wall], true),
+        Case::Chain { shape: [3, 1, 8, 16, 64], axes: axes([3, 1, 1, 1], &[Wall, Periodic]), activation: Activation::Gelu },
         norm([3, 1, 9, 14, 24], Some(3), true, Activation::Silu, true),
         norm([2, 11, 17, 19, 15], Some(1), true, Activation::Gelu, false),
         norm([2, 3, 5, 6, 16], Some(16), false, Activation::Identity, false),
@@ -73,7 +79,7 @@ struct Side {
 impl Case {
     pub fn op(&self) -> &'static str {
         match self {
-            Self::Conv { .. } => "convolution",
+            Self::Conv { .. } | Self::Chain { .. } => "convolution",
             Self::Norm { groups: Some(_), .. } => "norm",
             Self::Norm { .. } => "activation",
             Self::Spectral { .. } => "spectral",
@@ -92,6 +98,9 @@ impl Case {
                 let [nx, ny, nz] = [0, 1, 2].map(|axis| axes[axis].output_len(shape[axis + 1]));
                 let weight = axes.iter().map(|axis| axis.kernel).product::<usize>() * shape[4] * outputs;
                 (fields(shape, [shape[0], nx, ny, nz, outputs], residual), [weight].into_iter().chain(biased.then_some(outputs)).collect())
+            }
+            Self::Chain { shape, axes, .. } => {
+                (vec![shape; 2], vec![axes.iter().map(|axis| axis.kernel).product::<usize>() * shape[4] * shape[4]; 3])
             }
             Self::Norm { shape, groups, affine, residual, .. } => {
                 (fields(shape, shape, residual), vec![shape[4]; 2 * usize::from(affine && groups.is_some())])
@@ -115,9 +124,20 @@ impl Case {
             (&Self::Conv { outputs, axes, biased, .. }, _) => {
                 let shape = [lens[0] / (channels * outputs), channels, outputs];
                 match store {
-                    Some(store) => conv(x, store.weight(0, shape), biased.then(|| weight(store, 1)), second, axes),
+                    Some(store) => {
+                        let convolution = Convolution { weight: store.weight(0, shape), bias: biased.then(|| weight(store, 1)), axes };
+                        conv(x, vec![convolution], Activation::Identity, second)
+                    }
                     None => conv::definition(x, tensors[0].clone().reshape(shape), tensors.get(1).cloned(), second, axes),
                 }
+            }
+            (&Self::Chain { axes, activation, .. }, _) => {
+                let shape = [lens[0] / (channels * channels), channels, channels];
+                let Some(store) = store else {
+                    let convolve = |x, index: usize| conv::definition(x, tensors[index].clone().reshape(shape), None, None, axes);
+                    return plus((1..3).fold(convolve(x, 0), |x, index| convolve(norm::definition(x, None, activation, None), index)), second);
+                };
+                conv(x, (0..3).map(|index| Convolution { weight: store.weight(index, shape), bias: None, axes }).collect(), activation, second)
             }
             (&Self::Norm { groups, affine, activation, .. }, Some(store)) => {
                 let norm = groups.map(|groups| GroupNorm { groups, affine: affine.then(|| [0, 1].map(|index| weight(store, index))) });
@@ -162,8 +182,9 @@ impl Case {
         let (device, format) = kernels.unwrap_or((&cpu, Format::F32));
         let mut field = |shape: [usize; 5]| tensor(noise(random, shape.iter().product()), shape, device);
         let leaves: Vec<Field> = shapes.into_iter().map(|shape| (field(shape) + 0.5).autodiff().require_grad()).collect();
-        // A store is never empty.
-        let weights: Vec<_> = lens.iter().chain([&1]).map(|&len| noise(random, len)).collect();
+        // Activations are to be met where they bend. A store is never empty.
+        let size = if matches!(self, Self::Chain { .. }) { 0.05 } else { 1.0 };
+        let weights: Vec<_> = lens.iter().chain([&1]).map(|&len| noise(random, len).iter().map(|value| value * size).collect::<Vec<_>>()).collect();
         let tensors = weights[..lens.len()].iter().map(|values| tensor(values.clone(), [values.len()], &cpu).autodiff().require_grad());
         let side = Side {
             fields: leaves.iter().map(|leaf| leaf.clone().cast(format.dtype())).collect(),

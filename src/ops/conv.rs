@@ -5,7 +5,7 @@ use burn::tensor::module::conv3d;
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{Int, TensorData};
 
-use super::{Field, Weight, cpu, on_gpu, plus};
+use super::{Activation, Field, Weight, cpu, norm_act, on_gpu, plus};
 use crate::grid::Boundary;
 
 /// How a convolution moves along one axis.
@@ -39,11 +39,23 @@ impl ConvAxis {
     }
 }
 
-/// `y[p] = Σ_tap x[stride·p + dilation·tap] · weight[tap] + bias + residual[p]`, with `weight` as `[tap, in, out]`.
+/// `y[p] = Σ_tap x[stride·p + dilation·tap] · weight[tap] + bias`, with `weight` as `[tap, in, out]`.
 /// A periodic axis is a whole number of strides.
-pub fn conv(x: Field, weight: Weight<3>, bias: Option<Weight<1>>, residual: Option<Field>, axes: [ConvAxis; 3]) -> Field {
-    on_gpu!(x.device(), gpu::apply(gpu::Conv::new(x.dims(), weight, bias, axes), x, residual));
-    cpu::apply(cpu::Conv::new(x.dims(), weight.shape[2], axes), x, [Some(weight.flat()), bias], residual)
+pub struct Convolution {
+    pub weight: Weight<3>,
+    pub bias: Option<Weight<1>>,
+    pub axes: [ConvAxis; 3],
+}
+
+/// One convolution after another, with `activation` between each and the next, plus `residual`.
+pub fn conv(x: Field, chain: Vec<Convolution>, activation: Activation, mut residual: Option<Field>) -> Field {
+    on_gpu!(x.device(), gpu::apply(gpu::Chain::new(x.dims(), chain, activation), x, residual));
+    let last = chain.len() - 1;
+    chain.into_iter().enumerate().fold(x, |x, (index, Convolution { weight, bias, axes })| {
+        let x = if index > 0 { norm_act(x, None, activation, None) } else { x };
+        let kernel = cpu::Conv::new(x.dims(), weight.shape[2], axes);
+        cpu::apply(kernel, x, [Some(weight.flat()), bias], residual.take_if(|_| index == last))
+    })
 }
 
 pub(super) fn definition(

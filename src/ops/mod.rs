@@ -24,12 +24,12 @@ use burn::Tensor;
 use burn::tensor::{DType, Device, TensorData};
 
 pub use cells::add_cells;
-pub use conv::{ConvAxis, conv};
+pub use conv::{ConvAxis, Convolution, conv};
 pub use cpu::release_idle_buffers;
 pub use loss::loss;
 pub use norm::{Activation, GroupNorm, norm_act};
 pub use optimiser::{Optimiser, Tally};
-pub use replay::Replay;
+pub use replay::{Replay, iterate};
 pub use spectral::{kept_modes, spectral_conv};
 pub use store::{Format, Store, Weight};
 pub use update::{Rule, UpdateSettings};

@@ -58,3 +58,24 @@ impl Replay {
         work(&self.inputs);
     }
 }
+
+/// The outputs of `step`, which gives the next state and an output, without end. Each is valid until the next is asked for.
+pub fn iterate(mut state: Field, step: impl Fn(Field) -> (Field, Field)) -> impl Iterator<Item = Field> {
+    #[cfg(feature = "gpu")]
+    let mut recorded = None;
+    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
+    (0_usize..).map(move |count| {
+        #[cfg(feature = "gpu")]
+        {
+            if count == super::gpu::Loop::WORTHWHILE_AFTER && !super::is_cpu(&state.device()) {
+                recorded = super::gpu::Loop::record(&state, &step);
+            }
+            if let Some(recorded) = &recorded {
+                return recorded.advance();
+            }
+        }
+        let output;
+        (state, output) = step(state.clone());
+        output
+    })
+}

@@ -86,7 +86,7 @@ fn an_impulse_wraps_round_periodic_axes_only() {
     let mut impulse = vec![0.0; 3 * 4];
     impulse[0] = 1.0;
     let taps = weight((1..=9).map(|tap| tap as f32).collect(), [9, 1, 1]);
-    let response = values(conv(cpu(impulse, [1, 1, 3, 4, 1]), taps, None, None, axes));
+    let response = values(conv(cpu(impulse, [1, 1, 3, 4, 1]), vec![Convolution { weight: taps, bias: None, axes }], Activation::Identity, None));
     assert_eq!(response, [5.0, 4.0, 0.0, 0.0, 2.0, 1.0, 0.0, 0.0, 8.0, 7.0, 0.0, 0.0]);
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::objective;
 use crate::config::{Optimizer, Train};
-use crate::device::Chosen;
+use crate::device::{Chosen, exhaustion};
 use crate::model::{Model, Network};
 use crate::nn::{Parameter, Weights};
 use crate::ops::{Field, Optimiser, Replay, Rule, Tally, UpdateSettings};
@@ -78,7 +78,9 @@ impl Learner {
         if !std::mem::replace(&mut self.started, true) && self.replay.can_record() {
             progress.status("preparing GPU kernels, which takes a while the first time");
             let Self { model, settings, optimiser, replay, .. } = self;
-            if let Err(cause) = replay.record(|fields| learn(model, settings, optimiser, fields)) {
+            if let Err(cause) = replay.record(|fields| learn(model, settings, optimiser, fields))
+                && exhaustion(&cause.to_string()).is_none()
+            {
                 progress.note(&format!("The step could not be recorded as a graph, so it will be slower: {cause}"));
             }
             optimiser.forget_rehearsal();

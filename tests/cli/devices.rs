@@ -89,7 +89,7 @@ mod gpu {
             assert!(difference < 1e-4);
         }
         let [on_cpu, on_gpu] = ["cpu", &gpu].map(|device| {
-            sandbox.text(&format!("rollout there --fno --steps 20 --output {device}.npy --set device={device}"));
+            sandbox.text(&format!("rollout there --fno --steps 40 --output {device}.npy --set device={device}"));
             sandbox.load(&format!("{device}.npy")).1
         });
         println!("rollouts differ by {:.1e}", relative_error(&on_gpu, &on_cpu));

@@ -10,7 +10,7 @@ use crate::ops::autodiff::{InputGradient, Operation};
 
 /// The value and the slope. The compiler drops whichever is unused.
 #[cube(fast_math = FastMath::all())]
-pub fn evaluate(x: f32, #[comptime] activation: Activation) -> (f32, f32) {
+fn evaluate(x: f32, #[comptime] activation: Activation) -> (f32, f32) {
     let mut value = x;
     let mut slope = 1.0f32;
     if comptime!(activation == Activation::Silu) {
@@ -28,6 +28,18 @@ pub fn evaluate(x: f32, #[comptime] activation: Activation) -> (f32, f32) {
         slope = x * density + cumulative;
     }
     (value, slope)
+}
+
+/// The values, or else the `slopes`.
+#[cube]
+pub fn evaluate_all<N: Size>(x: Vector<f32, N>, #[comptime] activation: Activation, #[comptime] slopes: bool) -> Vector<f32, N> {
+    let mut results = x;
+    #[unroll]
+    for lane in 0..N::value() {
+        let (value, slope) = evaluate(x.extract(lane), activation);
+        results.insert(lane, if slopes { slope } else { value });
+    }
+    results
 }
 
 #[derive(Debug)]
@@ -90,12 +102,7 @@ fn activate<E: Float, N: Size>(
     #[define(E)] _element: ElemType,
 ) {
     if ABSOLUTE_POS < count {
-        let mut result = Vector::<f32, N>::cast_from(input[ABSOLUTE_POS]);
-        #[unroll]
-        for lane in 0..N::value() {
-            let (value, slope) = evaluate(result.extract(lane), activation);
-            result.insert(lane, if backward { slope } else { value });
-        }
+        let mut result = evaluate_all(Vector::<f32, N>::cast_from(input[ABSOLUTE_POS]), activation, backward);
         if backward {
             result *= Vector::cast_from(grad[ABSOLUTE_POS]);
         }

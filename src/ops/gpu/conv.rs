@@ -5,13 +5,14 @@ use burn::tensor::DType;
 
 use super::memory::{CubeTensor, constant, empty, empty_like, len, storage};
 use super::phases::Phases;
-use super::product::{Extras, Layout, Matrix, Product, Steps};
+use super::product::{Extras, Layout, Matrix, Partner, Product, Steps};
 use super::sum::Rows;
 use crate::ops::autodiff::{InputGradient, Operation};
-use crate::ops::{ConvAxis, Weight};
+use crate::ops::{Activation, ConvAxis, Convolution, Weight};
 
+/// One convolution, on an input of a known shape.
 #[derive(Debug)]
-pub struct Conv {
+struct Conv {
     batch: usize,
     extent: [usize; 3],
     weight: Weight<3>,
@@ -20,8 +21,28 @@ pub struct Conv {
 }
 
 impl Conv {
-    pub fn new([batch, nx, ny, nz, _]: [usize; 5], weight: Weight<3>, bias: Option<Weight<1>>, axes: [ConvAxis; 3]) -> Self {
-        Self { batch, extent: [nx, ny, nz], weight, bias, axes }
+    fn output_extent(&self) -> [usize; 3] {
+        [0, 1, 2].map(|axis| self.axes[axis].output_len(self.extent[axis]))
+    }
+
+    fn empty_output(&self, input: &CubeTensor) -> CubeTensor {
+        let [nx, ny, nz] = self.output_extent();
+        empty(input, [self.batch, nx, ny, nz, self.weight.shape[2]], input.dtype)
+    }
+
+    fn output(&self, input: &CubeTensor, extras: Extras) -> CubeTensor {
+        let ([_, inputs, outputs], phases) = (self.weight.shape, Phases::new(self.axes, self.extent, false));
+        let ((weights, start), terms) = (self.weights(&phases), phases.taps() * inputs);
+        let (output, exact) = (self.empty_output(input), self.weight.exact());
+        let bias = self.bias.as_ref().map(|bias| (&exact, bias.range.start));
+        Product {
+            left: Matrix::new(input, 0, phases.read(inputs)),
+            right: Matrix::new(&weights, start, Layout::dense(terms, outputs)),
+            size: [self.batch * phases.positions(), outputs, terms],
+            batches: phases.count(),
+        }
+        .write(Matrix::new(&output, 0, phases.write(outputs)), Extras { bias, ..extras });
+        output
     }
 
     fn mix(&self, phases: &Phases, dtype: DType) -> Option<CubeTensor> {
@@ -41,7 +62,7 @@ impl Conv {
         (mixed, 0)
     }
 
-    fn input_gradient(&self, input: &CubeTensor, grad: &CubeTensor, addend: Option<&CubeTensor>) -> CubeTensor {
+    fn input_gradient(&self, input: &CubeTensor, grad: &CubeTensor, extras: Extras) -> CubeTensor {
         let ([_, inputs, outputs], phases) = (self.weight.shape, Phases::new(self.axes, self.extent, true));
         let ((weights, start), terms, result) = (self.weights(&phases), phases.taps() * outputs, empty_like(input));
         let by_input = [Steps::even(terms * inputs), Steps::even(outputs), Steps::nested(outputs, 1, (inputs * outputs) as isize)];
@@ -51,11 +72,12 @@ impl Conv {
             size: [self.batch * phases.positions(), inputs, terms],
             batches: phases.count(),
         }
-        .write(Matrix::new(&result, 0, phases.write(inputs)), Extras { addend, ..Extras::default() });
+        .write(Matrix::new(&result, 0, phases.write(inputs)), extras);
         result
     }
 
-    fn add_weight_gradients(&self, input: &CubeTensor, grad: &CubeTensor, total: &CubeTensor) {
+    fn add_weight_gradients(&self, input: &CubeTensor, grad: &CubeTensor) {
+        let Some(total) = &self.weight.gradient() else { return };
         let ([taps, inputs, outputs], phases) = (self.weight.shape, Phases::new(self.axes, self.extent, false));
         let parts = Product {
             left: Matrix::new(input, 0, phases.read(inputs)).transposed(),
@@ -80,41 +102,58 @@ impl Conv {
             size: [taps, entries, slots],
             batches: 1,
         }
-        .write(Matrix::new(total, start, Layout::dense(taps, entries)), Extras { accumulate: true, ..Extras::default() });
+        .add_to(Matrix::new(total, start, Layout::dense(taps, entries)));
         if self.bias.is_some() {
             Rows { source: &sums, start: phase_len - outputs, count: phases.count(), stride: phase_len }.add_to(total, [bias, (0, 0)]);
         }
     }
 }
 
-impl Operation<Cube> for Conv {
-    type Saved = ();
+/// Convolutions with an activation between each and the next, which their products apply on the way out.
+#[derive(Debug)]
+pub struct Chain {
+    convs: Vec<Conv>,
+    activation: Activation,
+}
+
+impl Chain {
+    pub fn new([batch, nx, ny, nz, _]: [usize; 5], convolutions: Vec<Convolution>, activation: Activation) -> Self {
+        let convs = convolutions.into_iter().scan([nx, ny, nz], |extent, Convolution { weight, bias, axes }| {
+            let conv = Conv { batch, extent: *extent, weight, bias, axes };
+            *extent = conv.output_extent();
+            Some(conv)
+        });
+        Self { convs: convs.collect(), activation }
+    }
+}
+
+impl Operation<Cube> for Chain {
+    /// The fields in between, before and after the activation.
+    type Saved = Vec<[CubeTensor; 2]>;
 
     fn learns(&self) -> bool {
-        self.weight.learns()
+        self.convs.iter().any(|conv| conv.weight.learns())
     }
 
-    fn forward(&self, input: &CubeTensor, addend: Option<&CubeTensor>) -> (CubeTensor, ()) {
-        let ([_, inputs, outputs], phases) = (self.weight.shape, Phases::new(self.axes, self.extent, false));
-        let [nx, ny, nz] = [0, 1, 2].map(|axis| self.axes[axis].output_len(self.extent[axis]));
-        let output = empty(input, [self.batch, nx, ny, nz, outputs], input.dtype);
-        let ((weights, start), terms, exact) = (self.weights(&phases), phases.taps() * inputs, self.weight.exact());
-        let bias = self.bias.as_ref().map(|bias| (&exact, bias.range.start));
-        Product {
-            left: Matrix::new(input, 0, phases.read(inputs)),
-            right: Matrix::new(&weights, start, Layout::dense(terms, outputs)),
-            size: [self.batch * phases.positions(), outputs, terms],
-            batches: phases.count(),
+    fn forward(&self, input: &CubeTensor, addend: Option<&CubeTensor>) -> (CubeTensor, Self::Saved) {
+        let (last, earlier) = self.convs.split_last().expect("a chain has a convolution");
+        let (mut field, mut saved) = (input.clone(), Vec::new());
+        for conv in earlier {
+            let after = conv.empty_output(&field);
+            let before = conv.output(&field, Extras { activated: Some((self.activation, &after)), ..Extras::default() });
+            field = after.clone();
+            saved.push([before, after]);
         }
-        .write(Matrix::new(&output, 0, phases.write(outputs)), Extras { bias, addend, accumulate: false });
-        (output, ())
+        (last.output(&field, Extras::adding(addend)), saved)
     }
 
-    fn backward(&self, input: &CubeTensor, (): &(), grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
-        if let Some(total) = self.weight.gradient() {
-            self.add_weight_gradients(input, grad, &total);
-        }
+    fn backward(&self, input: &CubeTensor, saved: &Self::Saved, grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+        let grad = self.convs[1..].iter().zip(saved).rev().fold(grad.clone(), |grad, (conv, [before, after])| {
+            conv.add_weight_gradients(after, &grad);
+            conv.input_gradient(after, &grad, Extras { partner: Some((Partner::Slope(self.activation), before)), ..Extras::default() })
+        });
+        self.convs[0].add_weight_gradients(input, &grad);
         let InputGradient::AddedTo(earlier) = wanted else { return None };
-        Some(self.input_gradient(input, grad, earlier.as_ref()))
+        Some(self.convs[0].input_gradient(input, &grad, Extras::adding(earlier.as_ref())))
     }
 }

@@ -1,9 +1,16 @@
 //! A recording of launches, which the device runs without the host.
 
+use std::cell::Cell;
+
+use burn::Tensor;
+use burn::backend::Cube;
 use burn::tensor::Device;
 use cubecl::server::ServerError;
 
+use super::memory::{CubeTensor, empty_like, len, storage};
 use super::runtime::client;
+use super::sum::Rows;
+use crate::ops::Field;
 
 /// The first compiles and fills the caches. The second asks for just the memory that the recording will.
 const REHEARSALS: usize = 2;
@@ -26,5 +33,42 @@ impl Graph {
     pub fn replay(&self) {
         // SAFETY: the graph keeps the memory that it touches, and all work is on one stream.
         unsafe { self.0.replay() }.expect("the device takes a graph that it made");
+    }
+}
+
+/// A recorded step that feeds on its own state.
+pub struct Loop {
+    graph: Graph,
+    state: CubeTensor,
+    next: CubeTensor,
+    output: Field,
+}
+
+fn copy(source: &CubeTensor, target: &CubeTensor) {
+    Rows { source, start: 0, count: 1, stride: 0 }.write_to(target, len(source));
+}
+
+impl Loop {
+    /// Steps. Recording costs a few, which a short rollout would not win back.
+    pub const WORTHWHILE_AFTER: usize = 32;
+
+    pub fn record(start: &Field, step: impl Fn(Field) -> (Field, Field)) -> Option<Self> {
+        let (state, results) = (empty_like(&storage(start)), Cell::new(None));
+        copy(&storage(start), &state);
+        let work = || {
+            // The last results go first, so that each rehearsal finds the same memory free.
+            results.take();
+            let (next, output) = step(Tensor::from_primitive::<Cube>(state.clone()));
+            results.set(Some((storage(&next), Tensor::from_primitive::<Cube>(storage(&output)))));
+        };
+        let graph = Graph::record(&start.device(), work).ok()?;
+        let (next, output) = results.take()?;
+        Some(Self { graph, state, next, output })
+    }
+
+    pub fn advance(&self) -> Field {
+        self.graph.replay();
+        copy(&self.next, &self.state);
+        self.output.clone()
     }
 }

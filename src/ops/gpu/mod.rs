@@ -23,8 +23,8 @@ use burn::backend::Cube;
 
 pub(super) use activation::Activate;
 pub(super) use cells::AddCells;
-pub(super) use conv::Conv;
-pub(super) use graph::Graph;
+pub(super) use conv::Chain;
+pub(super) use graph::{Graph, Loop};
 pub(super) use loss::Loss;
 pub(super) use matmul::matmul;
 pub(super) use memory::{constant, overwrite};

@@ -6,7 +6,7 @@ use burn::tensor::DType;
 use cubecl::prelude::*;
 
 use super::UNITS;
-use super::activation::evaluate;
+use super::activation::evaluate_all;
 use super::memory::{CubeTensor, buffer, cubes, element, empty, empty_like, len, processors, vector_for};
 use super::sum::Rows;
 use crate::ops::autodiff::{InputGradient, Operation};
@@ -17,6 +17,8 @@ use crate::ops::{Activation, GroupNorm};
 const AHEAD: usize = 4;
 /// A sample of up to this many values stays whole, and no part is smaller than half of it.
 const WHOLE_LEN: usize = 1 << 15;
+/// Cubes that a multiprocessor holds at once.
+const RESIDENT: usize = 3;
 /// Every part reads the sums of all, so they stay few.
 const MOST_PARTS: usize = 64;
 
@@ -56,9 +58,13 @@ impl Norm {
         addend: Option<&CubeTensor>,
     ) -> (CubeTensor, CubeTensor) {
         let ([batch, .., channels], client) = (input.shape().dims::<5>(), &input.client);
-        let (sample_len, width) = (len(input) / batch, vector_for(input, channels));
-        let parts = (sample_len / (WHOLE_LEN / 2)).min((8 * processors(client) / batch).next_power_of_two());
-        let parts = if sample_len <= WHOLE_LEN { 1 } else { parts.min(MOST_PARTS) };
+        let (sample_len, hardware) = (len(input) / batch, &client.properties().hardware);
+        let x = |name: &str, default: usize| std::env::var(name).map_or(default, |x| x.parse().unwrap());
+        let parts = (sample_len / (WHOLE_LEN / 2)).min(x("X_NORM", RESIDENT) * processors(client) / batch).clamp(1, MOST_PARTS);
+        let parts = if sample_len <= WHOLE_LEN { 1 } else { parts };
+        // A unit keeps six constants for each of its channels, so wider vectors would leave room for few cubes.
+        let width = vector_for(input, channels).min(x("X_WIDTH", 4));
+        let units = if parts == 1 && sample_len > 4 * UNITS { (x("X_UNITS", 2) * UNITS).min(hardware.max_units_per_cube as usize) } else { UNITS };
         let (output, sums) = (empty_like(input), empty(input, [batch * parts, 2 * channels], DType::F32));
         let (lanes, affine) = ((channels / width).min(UNITS), self.norm.affine.as_ref());
         let weights = affine.map(|[scale, _]| scale.exact());
@@ -70,7 +76,7 @@ impl Norm {
                 members: channels / self.norm.groups,
                 columns: channels / width,
                 lanes,
-                rows: UNITS / lanes,
+                rows: units / lanes,
                 parts,
                 activation: self.activation,
                 affine: affine.is_some(),
@@ -304,12 +310,7 @@ fn sweep<E: Float, N: Size>(
                 let mut result = standard;
                 if comptime!(applying || plan.backward) {
                     standard *= inverse;
-                    result = standard * scale + shift;
-                    #[unroll]
-                    for lane in 0..N::value() {
-                        let (value, slope) = evaluate(result.extract(lane), plan.activation);
-                        result.insert(lane, if comptime!(plan.backward) { slope } else { value });
-                    }
+                    result = evaluate_all(standard * scale + shift, plan.activation, plan.backward);
                 }
                 if comptime!(plan.backward) {
                     result *= Vector::cast_from(loaded[3 * ahead + 1]);

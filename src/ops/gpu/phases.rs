@@ -3,7 +3,7 @@
 //! Where an axis grows, by upsampling or by undoing a stride, the cells written fall into phases, each of which
 //! reads fewer cells than the kernel has taps. Taps that read the same cell are summed beforehand.
 
-use super::product::{Layout, Reach};
+use super::product::{Layout, Reach, product};
 use crate::grid::{Boundary, unravel};
 use crate::ops::ConvAxis;
 
@@ -79,21 +79,19 @@ impl Phases {
         Self { read: [x.0, y.0, z.0], write: [x.1, y.1, z.1], mixes: [x.2, y.2, z.2], kernel: axes.map(|axis| axis.kernel) }
     }
 
-    fn product(&self, count: fn(&Reach) -> usize) -> usize {
-        self.read.iter().map(count).product()
-    }
+    
 
     pub fn count(&self) -> usize {
-        self.product(|axis| axis.phases)
+        product(&self.read, |axis| axis.phases)
     }
 
     pub fn taps(&self) -> usize {
-        self.product(|axis| axis.taps)
+        product(&self.read, |axis| axis.taps)
     }
 
     /// Cells of a sample in each phase.
     pub fn positions(&self) -> usize {
-        self.product(|axis| axis.positions)
+        product(&self.read, |axis| axis.positions)
     }
 
     pub fn read(&self, channels: usize) -> Layout {

@@ -56,7 +56,7 @@ impl Spectral {
             size: [rows, lines * rest, cols],
             batches: 1,
         }
-        .write(Matrix::new(&result, 0, by_line(rows)), Extras { addend, ..Extras::default() });
+        .write(Matrix::new(&result, 0, by_line(rows)), Extras::adding(addend));
         result
     }
 
@@ -122,7 +122,7 @@ impl Operation<Cube> for Spectral {
         if let Some(total) = self.weight.gradient() {
             let left = self.halves(spectrum, 3, 1, [1, 0]).transposed();
             Product { left, right: grad_halves, size: [inputs, row_len, 2 * self.shape[0]], batches: modes }
-                .write(Matrix::new(&total, start, layout), Extras { accumulate: true, ..Extras::default() });
+                .add_to(Matrix::new(&total, start, layout));
         }
         let InputGradient::AddedTo(earlier) = wanted else { return None };
         let (weights, result) = (self.weight.rounded(), empty_like(input));

@@ -19,13 +19,15 @@ impl Steps {
         Self { period, inner, outer }
     }
 
-    fn all_multiples_of(self, width: usize) -> bool {
-        [self.inner, self.outer].iter().all(|step| step.unsigned_abs().is_multiple_of(width))
+    fn over(self, width: usize) -> Option<Self> {
+        let divide = |step: isize| (step % width as isize == 0).then_some(step / width as isize);
+        Some(Self::nested(self.period, divide(self.inner)?, divide(self.outer)?))
     }
 
-    fn adjacent_in_runs_of(self, width: usize) -> bool {
-        let nested = self.inner == 1 && [self.period, self.outer.unsigned_abs()].iter().all(|len| len.is_multiple_of(width));
-        nested || self == Self::even(1)
+    fn in_runs_of(self, width: usize) -> Option<Self> {
+        let whole = self.inner == 1 && self.period.is_multiple_of(width) && self.outer % width as isize == 0;
+        let runs = whole.then(|| Self::nested(self.period / width, 1, self.outer / width as isize));
+        runs.or((self == Self::even(1)).then_some(self))
     }
 }
 
@@ -84,15 +86,36 @@ impl Layout {
         if axes.iter().all(|axis| axis.is_plain()) { Self::dense(0, channels) } else { Self::Cells(axes, channels) }
     }
 
-    /// Whether each run of `width` columns is one aligned vector.
-    pub(super) fn has_vectors_of(self, width: usize) -> bool {
+    /// The same matrix with a vector of `width` as its element, if each run of that many columns is an aligned one.
+    pub(super) fn in_vectors(self, width: usize) -> Option<Self> {
         match self {
-            Self::Strided([batch, rows, cols]) => {
-                batch.all_multiples_of(width) && rows.all_multiples_of(width) && cols.adjacent_in_runs_of(width)
-            }
-            Self::Cells(_, channels) => channels.is_multiple_of(width),
+            _ if width == 1 => Some(self),
+            Self::Strided([batch, rows, cols]) => Some(Self::Strided([batch.over(width)?, rows.over(width)?, cols.in_runs_of(width)?])),
+            Self::Cells(axes, channels) => channels.is_multiple_of(width).then_some(Self::Cells(axes, channels / width)),
         }
     }
+
+    /// Whether a multiple of `len` rows, or columns, and fewer than `len` more move an element independently.
+    pub(super) fn splits_at(self, len: usize, cols: bool) -> bool {
+        let periods = match self {
+            Self::Strided(steps) => vec![steps[1 + usize::from(cols)].period],
+            Self::Cells(axes, channels) if cols => (0..=3).map(|first| channels * product(&axes[first..], |axis| axis.taps)).collect(),
+            Self::Cells(axes, _) => (0..3).map(|first| product(&axes[first..], |axis| axis.positions)).collect(),
+        };
+        periods.iter().all(|period| period.is_multiple_of(len) || len.is_multiple_of(*period))
+    }
+}
+
+pub fn product(axes: &[Reach], count: fn(&Reach) -> usize) -> usize {
+    axes.iter().map(count).product()
+}
+
+/// Part of an element's row and column.
+#[derive(CubeType, Clone, Copy)]
+#[expand(derive(Clone, Copy))]
+pub struct Corner {
+    pub row: usize,
+    pub col: usize,
 }
 
 #[cube]
@@ -101,39 +124,53 @@ fn distance(index: usize, #[comptime] steps: Steps) -> i32 {
     (index % steps.period) as i32 * inner + (index / steps.period) as i32 * outer
 }
 
-/// An element's index in the buffer, and whether it has one: past a wall it has not.
+/// Cells along one axis.
 #[cube]
-pub fn locate(start: usize, batch: usize, row: usize, col: usize, #[comptime] layout: Layout) -> (usize, bool) {
-    let mut index = start;
+fn travel(corner: Corner, #[comptime] axes: [Reach; 3], #[comptime] which: usize, #[comptime] channels: usize) -> i32 {
+    let axis = comptime!(axes[which]);
+    let (rows, cols) = comptime!((product(&axes[which + 1..], |axis| axis.positions), channels * product(&axes[which + 1..], |axis| axis.taps)));
+    (corner.row / rows % axis.positions) as i32 * comptime!(axis.step as i32) + (corner.col / cols % axis.taps) as i32 * comptime!(axis.tap_step as i32)
+}
+
+/// The index in the buffer of the element at `fixed + moving`, and whether it has one: past a wall it has not.
+///
+/// The two are taken apart, so that a loop over `moving` redoes only a few additions for each element.
+/// They must split as `Layout::splits_at` says.
+#[cube]
+pub fn locate(start: usize, batch: usize, fixed: Corner, moving: Corner, #[comptime] layout: Layout) -> (usize, bool) {
+    let mut base = start as i32;
+    let mut shift = 0i32;
     let mut inside = true;
     match layout {
         Layout::Strided(steps) => {
             let (batches, rows, cols) = comptime!((steps[0], steps[1], steps[2]));
-            index = (index as i32 + distance(batch, batches) + distance(row, rows) + distance(col, cols)) as usize;
+            base += distance(batch, batches) + distance(fixed.row, rows) + distance(fixed.col, cols);
+            shift += distance(moving.row, rows) + distance(moving.col, cols);
         }
         Layout::Cells(axes, channels) => {
-            let mut cell = row / comptime!(axes.iter().map(|axis| axis.positions).product::<usize>());
+            let (positions, sample_len) = comptime!((product(&axes, |axis| axis.positions), channels * product(&axes, |axis| axis.len)));
+            base += (fixed.row / positions * sample_len + fixed.col % channels) as i32;
+            shift += (moving.row / positions * sample_len + moving.col % channels) as i32;
+            let mut wrapped = 0i32;
             #[unroll]
             for which in 0..3usize {
                 let axis = comptime!(axes[which]);
-                let later = comptime!(axes[which + 1..].iter().fold((1, 1, channels), |(positions, phases, taps), axis| {
-                    (positions * axis.positions, phases * axis.phases, taps * axis.taps)
-                }));
-                let (positions, phases, taps) = comptime!(later);
-                let place = comptime!(axis.origin() as i32)
-                    + (row / positions % axis.positions) as i32 * comptime!(axis.step as i32)
-                    + (batch / phases % axis.phases) as i32 * comptime!(axis.phase_step as i32)
-                    + (col / taps % axis.taps) as i32 * comptime!(axis.tap_step as i32);
-                let mut place = place as usize;
+                let stride = comptime!((channels * product(&axes[which + 1..], |axis| axis.len)) as i32);
+                let phase = batch / comptime!(product(&axes[which + 1..], |axis| axis.phases)) % axis.phases;
+                let first = comptime!(axis.origin() as i32) + phase as i32 * comptime!(axis.phase_step as i32) + travel(fixed, axes, which, channels);
+                let further = travel(moving, axes, which, channels);
                 if comptime!(axis.periodic && !axis.stays_inside()) {
-                    place %= axis.len;
-                } else if comptime!(!axis.stays_inside()) {
-                    inside &= place < axis.len;
+                    wrapped += ((first + further) as usize % axis.len) as i32 * stride;
+                } else {
+                    base += first * stride;
+                    shift += further * stride;
+                    if comptime!(!axis.stays_inside()) {
+                        inside &= ((first + further) as usize) < axis.len;
+                    }
                 }
-                cell = cell * axis.len + place;
             }
-            index += cell * channels + col % channels;
+            shift += wrapped;
         }
     }
-    (index, inside)
+    ((base + shift) as usize, inside)
 }

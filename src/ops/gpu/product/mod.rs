@@ -1,5 +1,7 @@
 //! Batched matrix products of operands in any layout, with f32 sums.
 
+mod emit;
+mod fetch;
 mod fragments;
 mod kernel;
 mod layout;
@@ -9,12 +11,15 @@ mod warpgroups;
 
 use burn::tensor::DType;
 
-pub use layout::{Layout, Reach, Steps};
+pub use emit::Partner;
+pub use layout::{Layout, Reach, Steps, product};
 pub use tiling::matrix_unit;
 
+use self::emit::Finish;
 use self::kernel::{Access, Plan};
 use self::tiling::{Engine, Tiling};
 use super::memory::{CubeTensor, buffer, cubes, element, empty, processors};
+use crate::ops::Activation;
 
 /// A batch of matrices in a buffer.
 #[derive(Clone, Copy)]
@@ -48,20 +53,25 @@ impl<'a> Matrix<'a> {
     /// As a matrix of `[rows, cols]`, by vectors of `widest` if its layout allows.
     fn access(&self, [rows, cols]: [usize; 2], widest: usize) -> Access {
         let whole = self.padded || if self.transposed { rows } else { cols }.is_multiple_of(widest);
-        let vectors = whole && self.start.is_multiple_of(widest) && self.layout.has_vectors_of(widest);
-        Access { layout: self.layout, transposed: self.transposed, vector: if vectors { widest } else { 1 } }
+        let vectors = self.layout.in_vectors(widest).filter(|_| whole && self.start.is_multiple_of(widest));
+        Access { layout: vectors.unwrap_or(self.layout), transposed: self.transposed, vector: vectors.map_or(1, |_| widest) }
     }
 }
 
-/// What is added to a product before it is stored.
+/// What is folded into a product. Its buffers have the result's type and layout, but for the bias.
 #[derive(Clone, Copy, Default)]
 pub struct Extras<'a> {
     /// f32 values, one for each column, and where they start.
     pub bias: Option<(&'a CubeTensor, usize)>,
-    /// In the result's type and layout.
-    pub addend: Option<&'a CubeTensor>,
-    /// What the result held before.
-    pub accumulate: bool,
+    pub partner: Option<(Partner, &'a CubeTensor)>,
+    /// Where the result's activation goes.
+    pub activated: Option<(Activation, &'a CubeTensor)>,
+}
+
+impl<'a> Extras<'a> {
+    pub fn adding(addend: Option<&'a CubeTensor>) -> Self {
+        Self { partner: addend.map(|addend| (Partner::Addend, addend)), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +92,10 @@ impl Product<'_> {
         self.launch(tiling, result, extras, 1, false);
     }
 
+    pub fn add_to(&self, result: Matrix) {
+        self.write(result, Extras { partner: Some((Partner::Earlier, self.left.tensor)), ..Extras::default() });
+    }
+
     /// For a long sum into a small result: f32 `[part, batch, row, n]`, whose parts add up to the product.
     /// With `ones`, a left operand that is transposed gets a last row of ones, which sums the right one's columns.
     pub fn in_parts(&self, ones: bool) -> CubeTensor {
@@ -89,8 +103,7 @@ impl Product<'_> {
         let rows = m + usize::from(ones);
         let tiling = Tiling::choose(self.left.tensor, [rows, n, k], self.batches, true);
         let (tiles, steps) = (rows.div_ceil(tiling.height) * n.div_ceil(tiling.width), k.div_ceil(tiling.depth));
-        let resident = if tiling.height * tiling.width >= 128 * 128 { 2 } else { 3 };
-        let resident = std::env::var("X_RES").map_or(resident, |x| x.parse().unwrap());
+        let resident = (client.properties().hardware.max_shared_memory_size / tiling.shared_bytes(self.left.tensor)).clamp(1, 3);
         let shortest = std::env::var("X_SHORT").map_or(SHORTEST_PART, |x| x.parse().unwrap());
         let parts = (resident * processors(client) / (tiles * self.batches)).min(steps / shortest).max(1);
         let parts = steps.div_ceil(steps.div_ceil(parts));
@@ -109,14 +122,14 @@ impl Product<'_> {
             result: result.access([m, n], kernel::RUN),
             slots: tiling.stages.min(steps),
             ones,
-            biased: extras.bias.is_some(),
-            added: extras.addend.is_some(),
-            accumulate: extras.accumulate,
-            fence: std::env::var("X_NOFENCE").is_err() || ones || left.access([m, k], 8).vector == 1 || right.access([k, n], 8).vector == 1,
-            cached: std::env::var("X_CG").is_err(),
+            finish: Finish {
+                biased: extras.bias.is_some(),
+                partner: extras.partner.map_or(Partner::None, |(partner, _)| partner),
+                activation: extras.activated.map(|(activation, _)| activation),
+            },
         };
         let tiles = (m + usize::from(ones)).div_ceil(tiling.height) * n.div_ceil(tiling.width);
-        if std::env::var("X_TRACE").is_ok() && client.is_capturing() { eprintln!("P m{m} n{n} k{k} b{batches} p{parts} t{}x{} {}{}{}{}", tiling.height, tiling.width, if left.transposed {"T"} else {"N"}, if right.transposed {"T"} else {"N"}, if matches!(left.layout, Layout::Cells(..)) {" cells"} else {""}, if plan.added {" add"} else {""}); }
+        if std::env::var("X_TRACE").is_ok() && client.is_capturing() { eprintln!("P m{m} n{n} k{k} b{batches} p{parts} t{}x{} {}{}{}{}", tiling.height, tiling.width, if left.transposed {"T"} else {"N"}, if right.transposed {"T"} else {"N"}, if matches!(left.layout, Layout::Cells(..)) {" cells"} else {""}, if extras.partner.is_some() || extras.activated.is_some() {" add"} else {""}); }
         let (bias, bias_start) = extras.bias.unwrap_or((left.tensor, 0));
         let launch = match tiling.engine {
             Engine::Scalar => kernel::product::launch_unchecked::<scalar::Scalar>,
@@ -136,9 +149,10 @@ impl Product<'_> {
                 buffer(left.tensor),
                 buffer(right.tensor),
                 buffer(bias),
-                buffer(extras.addend.unwrap_or(left.tensor)),
+                buffer(extras.partner.map_or(left.tensor, |(_, other)| other)),
                 buffer(result.tensor),
-                kernel::SizesLaunch::new(m, n, k, batches, parts, steps, left.start, right.start, bias_start, result.start),
+                buffer(extras.activated.map_or(result.tensor, |(_, activated)| activated)),
+                kernel::SizesLaunch::new(m, n, k, batches, parts, steps, left.start / plan.left.vector, right.start / plan.right.vector, bias_start, result.start / plan.result.vector),
                 plan,
                 [element(left.tensor), element(result.tensor)],
             );

@@ -67,7 +67,7 @@ impl Tiling {
             (2, _) if client.properties().identity.fingerprint == "ptx_sm90" && experiment("X_FRAG").is_none() => {
                 let engine = Engine::Warpgroups(if operand.dtype == burn::tensor::DType::F16 { "f16" } else { "bf16" });
                 let stages = if height * width == 64 * 64 { 4 } else { 3 };
-                let mut tiling = Self { engine, height, width, depth: 64, units: 2 * height, stages, ..base };
+                let mut tiling = Self { engine, height, width, depth: 64, units: 128, stages, ..base };
                 let name = format!("X_{}{height}_{width}", if split { "S" } else if k > 256 { "L" } else { "M" });
                 if let Some(x) = experiment(&name) {
                     (tiling.height, tiling.width, tiling.units, tiling.stages) = (x[0], x[1], x[2], x[3]);
@@ -92,7 +92,7 @@ impl Tiling {
     }
 
     /// At most.
-    fn shared_bytes(&self, operand: &CubeTensor) -> usize {
+    pub fn shared_bytes(&self, operand: &CubeTensor) -> usize {
         let stage = [self.height, self.width].map(|side| self.vectors(side, self.depth).max(self.vectors(self.depth, side)));
         let operands = self.stages * (stage[0] + stage[1]) * self.chunk * operand.elem_size();
         let result = 4 * self.height * (self.width + RESULT_PADDING);
