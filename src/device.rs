@@ -47,7 +47,10 @@ pub fn open(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
         (Precision::Auto, _) if chosen.software => Format::F32,
         (_, Some(&format)) => format,
         (Precision::Bf16, None) => {
-            bail!("precision is bf16, which takes a GPU with matrix units, and the device is {}; use auto or f32", chosen.name)
+            bail!(
+                "precision is bf16, which takes a GPU with matrix units, and the device is {}; use auto or f32",
+                chosen.name
+            )
         }
     };
     Ok(chosen)
@@ -84,6 +87,13 @@ impl Chosen {
         self.limits.map_or(f64::INFINITY, |(_, buffer)| (buffer as f64).min(4.0 * f64::from(i32::MAX)))
     }
 
+    /// Whether it is a GPU with room for this many values of training data.
+    pub fn can_keep(&self, values: usize) -> bool {
+        let room =
+            |(memory, _): (Option<u64>, _)| self.largest_buffer().min(0.2 * memory.unwrap_or(UNKNOWN_GPU_BYTES) as f64);
+        self.limits.is_some_and(|limits| 4.0 * values as f64 <= room(limits))
+    }
+
     /// Frees what is kept for reuse. Call it when the shapes in use are about to change.
     pub fn release_memory(&self) {
         ops::release_idle_buffers();
@@ -97,7 +107,7 @@ impl Chosen {
             None => ((0.5 * memory::total_bytes() as f64 - weights).min(CPU_PASS_BYTES) / (value * kept)) as usize,
             Some((memory, _)) => {
                 let (memory, indexable) = (memory.unwrap_or(UNKNOWN_GPU_BYTES), self.largest_buffer() / 4.0);
-                // Half is left for gradients, validation and the gaps in the memory pool.
+                // Half is left for gradients, the data, validation and the gaps in the memory pool.
                 (0.5 * (memory as f64 - weights) / (value * kept)).min(indexable / widest) as usize
             }
         }
@@ -134,7 +144,7 @@ fn refusal(kind: &str, Absence { problem, remedy }: &Absence) -> anyhow::Error {
 fn gpu(device: Device, interface: &str, software: bool) -> Chosen {
     use crate::ops::gpu;
     let name = device.identity().map_or_else(|| "a GPU".into(), |identity| identity.name);
-    
+
     Chosen {
         name: format!("{name} ({interface})"),
         matrix_formats: gpu::matrix_formats(&device),
@@ -155,7 +165,8 @@ fn cuda_count() -> usize {
 fn cuda(index: usize) -> Result<Chosen, Absence> {
     // SAFETY: it loads NVIDIA's library, as the first launch would.
     let has_compiler = || unsafe { cudarc::nvrtc::sys::is_culib_present() };
-    let has_headers = || cubecl::cuda::install::cuda_path().is_some_and(|path| path.join("include/cuda_bf16.h").exists());
+    let has_headers =
+        || cubecl::cuda::install::cuda_path().is_some_and(|path| path.join("include/cuda_bf16.h").exists());
     match cuda_count() {
         0 => absent("no NVIDIA GPU with a working driver was found", "check `nvidia-smi`"),
         count if index >= count => absent(format!("the NVIDIA GPUs here are 0 to {}", count - 1), "name one of them"),

@@ -68,7 +68,8 @@ impl Source<'_> {
                     emulator.rollout(self.field(emulator.entry(), clips, 0)?).map(|field| Ok(self.physical(field))),
                 ),
                 Predictor::Reconstruction(model) => {
-                    let reconstruct = |field| self.physical(model.part(Part::Decoder, model.part(Part::Encoder, field)));
+                    let reconstruct =
+                        |field| self.physical(model.part(Part::Decoder, model.part(Part::Encoder, field)));
                     Box::new((1..).map(move |step| self.field(model, clips, step).map(reconstruct)))
                 }
                 Predictor::Persistence => Box::new(std::iter::repeat(self.data.read_step(clips, 0)?).map(Ok)),

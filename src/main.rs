@@ -8,6 +8,7 @@ mod evaluate;
 mod experiment;
 mod files;
 mod grid;
+mod mapped;
 mod memory;
 mod metrics;
 mod model;

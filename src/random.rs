@@ -1,8 +1,8 @@
 //! Random numbers that depend on the seed and their purpose alone, never on the device or the order of work.
 
 use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
 use rand_chacha::ChaCha8Rng;
+use rand_distr::StandardNormal;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub type Random = ChaCha8Rng;

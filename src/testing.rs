@@ -1,9 +1,13 @@
 //! What the unit tests share.
 
+use std::sync::LazyLock;
+
 use rand::RngExt;
 
-
+use crate::config::{DeviceChoice, Precision};
+use crate::device::{self, Chosen};
 pub use crate::metrics::relative_error;
+use crate::progress::Progress;
 pub use crate::random::noise;
 use crate::random::{self, Random};
 
@@ -23,4 +27,26 @@ pub fn pick<T: Copy>(random: &mut Random, options: &[T]) -> T {
 pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f64, what: &str) {
     let error = relative_error(actual, expected);
     assert!(error <= tolerance, "{what}: relative error {error:e}");
+}
+
+/// wgpu, unless `LATENTPDE_GPU` names another device. A process can open an adapter only once.
+pub fn gpu() -> &'static Chosen {
+    static GPU: LazyLock<Chosen> = LazyLock::new(|| {
+        let choice = std::env::var("LATENTPDE_GPU").map_or(DeviceChoice::Wgpu, |name| name.try_into().unwrap());
+        device::open(choice, Precision::Bf16).unwrap()
+    });
+    &GPU
+}
+
+pub struct Quiet;
+
+impl Progress for Quiet {
+    fn begin(&self, _: &str, _: f64) {}
+    fn advance(&self, _: f64, _: &str) {}
+    fn status(&self, _: &str) {}
+    fn note(&self, _: &str) {}
+
+    fn stop_requested(&self) -> bool {
+        false
+    }
 }

@@ -38,7 +38,10 @@ pub fn main() -> ExitCode {
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|place| format!(" (at {place})")).unwrap_or_default();
         let cause = panic.payload_as_str().unwrap_or("unknown cause");
-        say(&format!("error: {}", device::exhaustion(cause).map_or_else(|| format!("internal failure{place}: {cause}"), String::from)));
+        say(&format!(
+            "error: {}",
+            device::exhaustion(cause).map_or_else(|| format!("internal failure{place}: {cause}"), String::from)
+        ));
     }));
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         Terminal::catch_interrupts()?;
@@ -55,7 +58,10 @@ pub fn main() -> ExitCode {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) => {
             let message = format!("{error:#}");
-            say(&format!("error: {}", device::exhaustion(&message).filter(|_| error.is::<ExecutionError>()).unwrap_or(&message)));
+            say(&format!(
+                "error: {}",
+                device::exhaustion(&message).filter(|_| error.is::<ExecutionError>()).unwrap_or(&message)
+            ));
             if error.is::<Interrupted>() { INTERRUPTED.into() } else { ExitCode::FAILURE }
         }
         Err(_) => ExitCode::FAILURE,
@@ -119,7 +125,13 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
         }
         &Command::Devices { check } => devices::list(sets, check, progress),
         &Command::Rollout { ref run, steps, ref output, ref input, start, fno, resnet } => {
-            let stage = if fno { Stage::Fno } else if resnet { Stage::Resnet } else { Stage::Propagator };
+            let stage = if fno {
+                Stage::Fno
+            } else if resnet {
+                Stage::Resnet
+            } else {
+                Stage::Propagator
+            };
             let (run, request) = (
                 TrainedRun::open(run, sets)?,
                 RolloutRequest { input: input.as_deref(), start, steps, output, stage, overwrite },
@@ -173,5 +185,8 @@ fn bench(
         .map(|stage| Ok((stage, experiment.bench(stage, batch, device, progress)?)))
         .collect::<Result<Vec<_>>>()?;
     let networks: Value = timings.iter().map(|(stage, timing)| (stage.key(), json!(timing))).collect();
-    Ok(Output { text: tables::timings(&timings), json: json!({ "device": device.name, "precision": device.format.to_string(), "networks": networks }) })
+    Ok(Output {
+        text: tables::timings(&timings),
+        json: json!({ "device": device.name, "precision": device.format.to_string(), "networks": networks }),
+    })
 }

@@ -38,7 +38,9 @@ fn score_row(label: String, Entry { scores, cost, .. }: &Entry) -> [String; 7] {
 }
 
 pub fn comparison(Comparison { reports, plot }: &Comparison) -> String {
-    let entries = reports.iter().flat_map(|(run, report)| report.models.split_last().into_iter().flat_map(|(_, models)| models).map(move |entry| (run, entry)));
+    let entries = reports.iter().flat_map(|(run, report)| {
+        report.models.split_last().into_iter().flat_map(|(_, models)| models).map(move |entry| (run, entry))
+    });
     let rows = entries.map(|(run, entry)| score_row(format!("{run}: {}", entry.name), entry));
     let persistence = reports[0].1.models.last().map(|entry| score_row(entry.name.into(), entry));
     format!("{}\n\nThe plot is {}.", table(SCORE_HEADER, rows.chain(persistence)), plot.display())

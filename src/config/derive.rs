@@ -1,8 +1,8 @@
 //! The defaults, with every size derived from the data's shape.
 
 use super::{
-    Advection, Attention, Autoencoder, Config, Data, DeviceChoice, Fno, Generate, Levels, Loss, OneOrEach, Optimizer, Precision, Problem,
-    Propagator, Resnet, Schedule, Strategy, Style, Train,
+    Advection, Attention, Autoencoder, Config, Data, DeviceChoice, Fno, Generate, Levels, Loss, OneOrEach, Optimizer,
+    Precision, Problem, Propagator, Resnet, Schedule, Strategy, Style, Train,
 };
 use crate::grid::{Boundary, Grid};
 
@@ -139,7 +139,12 @@ impl Default for Train {
 
 impl Default for Resnet {
     fn default() -> Self {
-        Self { width: 48, blocks: 4, dilations: vec![1, 2, 4, 8, 4, 2, 1], train: Train { batch: 4, ..Train::default() } }
+        Self {
+            width: 48,
+            blocks: 4,
+            dilations: vec![1, 2, 4, 8, 4, 2, 1],
+            train: Train { batch: 4, ..Train::default() },
+        }
     }
 }
 

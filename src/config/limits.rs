@@ -69,7 +69,7 @@ impl Config {
         within("fno.projection", [fno.projection], WIDTH)?;
         within("fno.layers", [fno.layers], 1..=256)?;
         within("fno.modes", each(&fno.modes), 1..=4096)?;
-        
+
         within("resnet.width", [resnet.width], WIDTH)?;
         within("resnet.blocks", [resnet.blocks], BLOCKS)?;
         within("the length of resnet.dilations", [resnet.dilations.len()], 1..=64)?;

@@ -7,9 +7,7 @@ mod load;
 mod spelling;
 mod stage;
 
-
 use std::path::PathBuf;
-
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -64,7 +62,7 @@ pub enum Precision {
 pub enum Strategy {
     #[default]
     TwoStage,
-    /// Together, on reconstruction and on prediction in the latent.
+    /// Together, on reconstruction and on what the stepped latent decodes to.
     Combined,
     /// Together, as one network from field to field.
     Autoregressive,
@@ -223,7 +221,7 @@ pub struct Train {
     /// The most samples in one pass; the gradients of several are added up. Unset, it is what fits.
     pub micro_batch: Option<usize>,
     pub unroll: usize,
-    /// Learn from the last unrolled step alone.
+    /// Learn from the first and the last unrolled step alone, with no gradient between steps.
     #[serde(default)]
     pub pushforward: bool,
     /// The deviation of noise that is added to the normalised input.
@@ -290,4 +288,3 @@ impl<T: Clone> OneOrEach<T> {
         Ok(values)
     }
 }
-

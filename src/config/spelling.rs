@@ -37,7 +37,9 @@ impl TryFrom<Value> for Attention {
 
     fn try_from(value: Value) -> Result<Self, String> {
         let mut kinds = [Self::None, Self::Softmax, Self::Factorized].into_iter();
-        kinds.find(|&kind| Value::from(kind) == value).ok_or_else(|| format!("{value} is not true, false or \"factorized\""))
+        kinds
+            .find(|&kind| Value::from(kind) == value)
+            .ok_or_else(|| format!("{value} is not true, false or \"factorized\""))
     }
 }
 

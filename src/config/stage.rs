@@ -67,7 +67,11 @@ impl Config {
 
     /// Those that make the latent model. A joint strategy trains the autoencoder within the propagator's.
     pub fn latent_stages(&self) -> &'static [Stage] {
-        if self.strategy == Strategy::TwoStage { &[Stage::Autoencoder, Stage::Propagator] } else { &[Stage::Propagator] }
+        if self.strategy == Strategy::TwoStage {
+            &[Stage::Autoencoder, Stage::Propagator]
+        } else {
+            &[Stage::Propagator]
+        }
     }
 
     /// Takes over one stage's section from `other`.
@@ -86,4 +90,3 @@ impl Config {
         }
     }
 }
-

@@ -2,17 +2,15 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use half::f16;
-use memmap2::Mmap;
+
 use ndarray_npy::npy::header::{Header, ReadHeaderError};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+use crate::mapped::Mapped;
 
-/// Pages that were read count as the process's memory until they are handed back, which is after this many bytes.
-const RESIDENT_BYTES: usize = 16 << 20;
+const MAGIC: &[u8] = b"\x93NUMPY";
 
 #[derive(Clone, Copy)]
 enum Number {
@@ -31,8 +29,7 @@ pub struct Npy {
     size: usize,
     big_endian: bool,
     header_len: usize,
-    bytes: Mmap,
-    read_bytes: AtomicUsize,
+    bytes: Mapped,
 }
 
 impl Npy {
@@ -41,8 +38,7 @@ impl Npy {
         ensure!(path.exists(), "{name} does not exist; check the path, which starts at the working directory");
         ensure!(path.is_file(), "{name} is not a file; name a .npy file");
         let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
-        // SAFETY: we only read, and replace files by renaming. Another program must not rewrite this one meanwhile.
-        let bytes = unsafe { Mmap::map(&file) }.with_context(|| format!("cannot read {name}"))?;
+        let bytes = Mapped::new(&file).with_context(|| format!("cannot read {name}"))?;
         ensure!(
             bytes.iter().zip(MAGIC).all(|(a, b)| a == b),
             "{name} is not a .npy file; save the array with numpy.save"
@@ -84,18 +80,12 @@ impl Npy {
             big_endian: descriptor.starts_with('>'),
             header_len: bytes.len() - rest.len(),
             bytes,
-            read_bytes: AtomicUsize::new(0),
         })
     }
 
-    /// Call it after reading `count` elements. The system may keep their pages cached.
+    /// Call it after reading `count` elements.
     pub fn done_with(&self, count: usize) {
-        let before = self.read_bytes.fetch_add(count * self.size, Ordering::Relaxed);
-        if before % RESIDENT_BYTES + count * self.size >= RESIDENT_BYTES {
-            // SAFETY: the mapping is read-only and of a file, so a page comes back as it was.
-            #[cfg(unix)]
-            let _ = unsafe { self.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
+        self.bytes.done_with(count * self.size);
     }
 
     /// Fills `values` with the elements `first`, `first + stride`, ...

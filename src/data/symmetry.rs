@@ -22,10 +22,12 @@ pub struct Symmetry {
 }
 
 impl Symmetry {
-    pub const IDENTITY: Self = Self { shift: [0; 3], reverse: [false; 3], order: [0, 1, 2], sign: 1.0, components: [None; 3] };
+    pub const IDENTITY: Self =
+        Self { shift: [0; 3], reverse: [false; 3], order: [0, 1, 2], sign: 1.0, components: [None; 3] };
 
-    pub fn apply(&self, grid: &Grid, old: &[f32], new: &mut [f32]) {
-        let (extent @ [_, ny, nz], channels) = (grid.extent(), old.len() / grid.cells());
+    /// Where a new frame's values are in the old one: an offset for each place on each axis, and a channel and a sign for each channel.
+    pub fn sources(&self, grid: &Grid, channels: usize) -> ([Vec<usize>; 3], Vec<(usize, f32)>) {
+        let extent @ [_, ny, nz] = grid.extent();
         let mut offsets: [Vec<usize>; 3] = Default::default();
         let mut sources: Vec<_> = (0..channels).map(|channel| (channel, self.sign)).collect();
         for (axis, stride) in [ny * nz, nz, 1].into_iter().enumerate() {
@@ -36,6 +38,12 @@ impl Symmetry {
                 sources[to] = (from, if reverse { -self.sign } else { self.sign });
             }
         }
+        (offsets, sources)
+    }
+
+    pub fn apply(&self, grid: &Grid, old: &[f32], new: &mut [f32]) {
+        let ([_, ny, nz], channels) = (grid.extent(), old.len() / grid.cells());
+        let (offsets, sources) = self.sources(grid, channels);
         for (line, cells) in new.chunks_exact_mut(nz * channels).enumerate() {
             let old = &old[offsets[0][line / ny] + offsets[1][line % ny]..];
             for (cell, offset) in cells.chunks_exact_mut(channels).zip(&offsets[2]) {

@@ -10,10 +10,11 @@ use super::Experiment;
 use crate::config::{Stage, Train};
 use crate::device::Chosen;
 use crate::model::Model;
+use crate::ops::Inputs;
 use crate::progress::Progress;
+use crate::random::noise;
 use crate::train::Learner;
 use crate::{memory, random};
-use crate::random::noise;
 
 /// Steps are timed until there are at least this many, over at least this long, after one to warm up.
 const MIN_STEPS: usize = 5;
@@ -47,15 +48,19 @@ impl Experiment {
         let settings = Train { batch, ..stated.clone() };
         self.check_memory(stage, device)?;
         let mut random = random::generator(self.config.seed, "bench", 0);
-        let window: Vec<_> = (0..=settings.unroll).map(|_| noise(&mut random, batch * network.input.values())).collect();
 
         device.release_memory();
         progress.begin(stage.key(), 0.0);
         let (timed, host_bytes) = memory::peak_during(|| {
             let model = Model::initial(network.clone(), self.config.seed, &device.device);
             let mut learner = Learner::new(model, &settings, device, None)?;
-            learner.feed(&window, 0, progress);
-            let _gate = std::env::var("X_GATE").ok().map(|path| { let file = std::fs::File::create(path).unwrap(); file.lock().unwrap(); file });
+            let len = batch / learner.passes * network.input.values();
+            learner.prepare(Inputs::Values((0..=settings.unroll).map(|_| noise(&mut random, len)).collect()), progress);
+            let _gate = std::env::var("X_GATE").ok().map(|path| {
+                let file = std::fs::File::create(path).unwrap();
+                file.lock().unwrap();
+                file
+            });
             let (mut seconds, mut startup_s, mut done) = (Vec::new(), None, 0.0);
             while done < 1.0 {
                 progress.check_stop()?;
@@ -65,8 +70,8 @@ impl Experiment {
                 device.device.sync()?;
                 seconds.push(started.elapsed().as_secs_f64());
                 startup_s.get_or_insert_with(|| begun.elapsed().as_secs_f64());
-                done =
-                    ((seconds.len() - 1) as f64 / MIN_STEPS as f64).min(seconds[1..].iter().sum::<f64>() / if _gate.is_some() { 0.3 } else { MIN_SECONDS });
+                done = ((seconds.len() - 1) as f64 / MIN_STEPS as f64)
+                    .min(seconds[1..].iter().sum::<f64>() / if _gate.is_some() { 0.3 } else { MIN_SECONDS });
                 progress.advance(done.min(1.0), &format!("step {}", seconds.len()));
             }
             ensure!(
@@ -78,7 +83,7 @@ impl Experiment {
         });
         let (mut seconds, startup_s, passes, device_bytes) = timed?;
         seconds.sort_by(f64::total_cmp);
-        
+
         Ok(Timing {
             parameters: network.parameter_count(),
             batch,

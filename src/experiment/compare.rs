@@ -16,9 +16,15 @@ pub struct Comparison {
 }
 
 /// On all of `source`, or else on the test split, which all runs must then share.
-pub fn compare(runs: &[TrainedRun], source: Option<&Path>, device: &Device, progress: &dyn Progress) -> Result<Comparison> {
+pub fn compare(
+    runs: &[TrainedRun],
+    source: Option<&Path>,
+    device: &Device,
+    progress: &dyn Progress,
+) -> Result<Comparison> {
     let name = |run: &TrainedRun| run.folder.root.display().to_string();
-    let (first, tested) = (&runs[0], |run: &TrainedRun| (run.record().data.fingerprint.clone(), run.record().data.split.test.clone()));
+    let (first, tested) =
+        (&runs[0], |run: &TrainedRun| (run.record().data.fingerprint.clone(), run.record().data.split.test.clone()));
     for run in runs {
         ensure!(
             source.is_some() || tested(run) == tested(first),

@@ -92,10 +92,12 @@ impl Experiment {
     /// and averages, and the layers' outputs.
     fn check_memory(&self, stage: Stage, device: &Chosen) -> Result<()> {
         let (network, settings) = (self.network(stage)?, self.config.train(stage));
-        let outputs = network.activations * (settings.micro_batch.unwrap_or(1).min(settings.batch) * passes_kept(&network, settings)) as f64;
+        let outputs = network.activations
+            * (settings.micro_batch.unwrap_or(1).min(settings.batch) * passes_kept(&network, settings)) as f64;
         let (weights, value) = (network.parameter_count() as f64, device.format.dtype().size() as f64);
         let bytes = (16.0 * weights + 0.5 * value * outputs) as u64;
-        let (owner, memory) = device.memory().map_or(("the machine", memory::total_bytes()), |memory| ("the GPU", memory));
+        let (owner, memory) =
+            device.memory().map_or(("the machine", memory::total_bytes()), |memory| ("the GPU", memory));
         ensure!(
             bytes <= memory,
             "a step of the {stage} needs over {}, and {owner} has {}; lower the network's size or {stage}.train.unroll",

@@ -27,7 +27,7 @@ impl TrainedRun {
     /// Writes the predicted frames. Returns their shape.
     pub fn rollout(&self, request: &RolloutRequest, device: &Device, progress: &dyn Progress) -> Result<Vec<usize>> {
         let &RolloutRequest { input, start, steps, output, stage, overwrite } = request;
-        
+
         let missing =
             || format!("{} has no trained {stage}; run `{}` first", self.folder.root.display(), stage.command());
         let contender = self.contender(stage, device)?.with_context(missing)?;

@@ -38,8 +38,10 @@ impl TrainedRun {
         }
         let reader = Source { data: &data, normalisation: &self.record().data.normalisation };
         let stages = [Stage::Propagator].into_iter().chain(Stage::BASELINES);
-        let contenders = stages.filter_map(|stage| self.contender(stage, device).transpose()).collect::<Result<Vec<_>>>()?;
-        let owner = self.saved(Stage::Propagator).map_or(Stage::Autoencoder, |saved| saved.record.config.latent_stages()[0]);
+        let contenders =
+            stages.filter_map(|stage| self.contender(stage, device).transpose()).collect::<Result<Vec<_>>>()?;
+        let owner =
+            self.saved(Stage::Propagator).map_or(Stage::Autoencoder, |saved| saved.record.config.latent_stages()[0]);
         let autoencoder = self.saved(owner).map(|saved| Model::load(owner, saved, device)).transpose()?;
         let mut predictors: Vec<_> =
             contenders.iter().map(|contender| (contender.name, Predictor::Rollout(&*contender.emulator))).collect();

@@ -46,7 +46,10 @@ impl Experiment {
     pub fn train_stage(&self, stage: Stage, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
         self.check(stage, device)?;
         let stages = self.config.latent_stages();
-        ensure!(stages.contains(&stage), "this strategy trains the autoencoder with the propagator; use `train-prop` or `run`");
+        ensure!(
+            stages.contains(&stage),
+            "this strategy trains the autoencoder with the propagator; use `train-prop` or `run`"
+        );
         let has_autoencoder = RunFolder::new(&self.config.run).path(Stage::Autoencoder, State::Finished).exists();
         ensure!(
             stage == stages[0] || has_autoencoder,
@@ -67,9 +70,16 @@ impl Experiment {
     }
 
     /// Without a budget of its own a baseline gets the time that the latent model took, so that one comes first.
-    pub fn train_baseline(&self, stage: Stage, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
+    pub fn train_baseline(
+        &self,
+        stage: Stage,
+        overwrite: bool,
+        device: &Chosen,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let (folder, budget) = (RunFolder::new(&self.config.run), self.config.train(stage));
-        let missing = self.config.latent_stages().iter().copied().filter(|&stage| !folder.path(stage, State::Finished).exists());
+        let missing =
+            self.config.latent_stages().iter().copied().filter(|&stage| !folder.path(stage, State::Finished).exists());
         let first: Vec<Stage> = missing.filter(|_| budget.steps.is_none() && budget.minutes.is_none()).collect();
         first.iter().chain([&stage]).try_for_each(|&stage| self.check(stage, device))?;
         self.generate_if_needed(false, progress)?;
@@ -176,7 +186,9 @@ impl<'a> Session<'a> {
 
     fn action(&self, stage: Stage, record: &Record, overwrite: bool) -> Result<Action> {
         // Only a new autoencoder may start the run afresh on other data.
-        if stage != record.config.latent_stages()[0] || !(overwrite || self.folder.path(stage, State::Checkpoint).exists()) {
+        if stage != record.config.latent_stages()[0]
+            || !(overwrite || self.folder.path(stage, State::Checkpoint).exists())
+        {
             for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
                 if let Ok(Some(saved)) = self.finished(other) {
                     self.require_same(other, &saved.record.shared_settings(), &record.shared_settings())?;
@@ -215,15 +227,13 @@ impl<'a> Session<'a> {
     ) -> Result<Saved> {
         self.device.release_memory();
         let (started, config) = (Instant::now(), &self.experiment.config);
-        let settings = config.train(stage);
+
         let model = Model::initial(self.experiment.network(stage)?, config.seed, &self.device.device);
         let source = Source { data: &self.data, normalisation: &self.record.normalisation };
         let error = |predictor: Predictor| source.validate(predictor, &self.record.split.validation);
-        let ahead = if stage == Stage::Autoencoder { 0 } else { settings.unroll };
-        let frames = Frames::new(&self.data, &self.record, settings.augment, ahead)?;
-        let encode = |autoencoder| {
-            Latents::encode(&frames, autoencoder, config, &self.folder.root, self.progress)
-        };
+
+        let frames = Frames::new(&self.data, &self.record, config.train(stage).augment)?;
+        let encode = |autoencoder| Latents::encode(&frames, autoencoder, config, &self.folder.root, self.progress);
         let latents = autoencoder.as_ref().map(encode).transpose()?;
         record.latent_normalisation = latents.as_ref().map(|latents| latents.normalisation.clone());
 
@@ -237,7 +247,12 @@ impl<'a> Session<'a> {
             None if stage == Stage::Autoencoder => error(Predictor::Reconstruction(model)),
             None => error(Predictor::Rollout(model)),
         };
-        train(Task { stage, record, model, device: self.device, samples, validate, started }, checkpoint, &self.folder, self.progress)
+        train(
+            Task { stage, record, model, device: self.device, samples, validate, started },
+            checkpoint,
+            &self.folder,
+            self.progress,
+        )
     }
 
     /// Removes what the new stage has made meaningless, and writes the config of what is left.

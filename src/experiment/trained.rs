@@ -50,7 +50,12 @@ impl TrainedRun {
             );
         }
         // The machine that trained a run has no say in where it is used.
-        let stored = Config { device: config::DeviceChoice::Auto, precision: config::Precision::Auto, threads: 0, ..first.record.config.clone() };
+        let stored = Config {
+            device: config::DeviceChoice::Auto,
+            precision: config::Precision::Auto,
+            threads: 0,
+            ..first.record.config.clone()
+        };
         Ok(Self {
             config: overrides.apply_to(&stored)?,
             folder,

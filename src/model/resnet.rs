@@ -9,7 +9,8 @@ pub fn build(builder: &mut Builder, settings: &Resnet) -> Layer {
     let (fields, width) = (builder.channels, settings.width);
     let mut layers = vec![builder.conv(ConvSpec::outer(width, 3))];
     for _ in 0..settings.blocks {
-        let layer = |&dilation| [builder.conv(ConvSpec { dilation, ..ConvSpec::new(width, 3) }), builder.activate(Gelu)];
+        let layer =
+            |&dilation| [builder.conv(ConvSpec { dilation, ..ConvSpec::new(width, 3) }), builder.activate(Gelu)];
         layers.push(Layer::residual(settings.dilations.iter().flat_map(layer).collect(), None));
     }
     layers.push(builder.conv(ConvSpec { zero: true, ..ConvSpec::outer(fields, 3) }));

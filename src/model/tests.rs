@@ -8,8 +8,6 @@ use crate::config::{Attention, OneOrEach, Overrides, Style, Variant};
 use crate::grid::Boundary::{self, Periodic, Wall};
 use crate::testing::{assert_close, for_cases, noise, pick, relative_error};
 
-
-
 /// As in `tests/fixtures/make.py`.
 fn hashed(stream: usize, count: usize) -> Vec<f32> {
     let uniform = |index: usize| {
@@ -43,7 +41,7 @@ fn output_and_gradients(network: &Network, batch: usize, unroll: usize) -> Vec<V
     let y = (0..unroll).fold(x.clone(), |x, _| network.forward(&weights, x));
     assert_eq!(y.dims(), x.dims());
     let graph = (y.clone() * cotangent).sum().backward();
-    
+
     [ops::values(y), ops::values(x.grad(&graph).unwrap())].into_iter().chain(weights.store.gradients()).collect()
 }
 
@@ -69,9 +67,12 @@ fn each_variant_has_its_own_blocks() {
     let count = |variant| {
         let mut config = preset("ns2d-paper");
         config.autoencoder.variant = variant;
-        Network::new(Stage::Autoencoder, &config, &Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] }, 1).unwrap().parameter_count()
+        Network::new(Stage::Autoencoder, &config, &Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] }, 1)
+            .unwrap()
+            .parameter_count()
     };
-    let [base, attention, fourier, res] = [Variant::Base, Variant::CoarseAttn, Variant::FullFourier, Variant::Res].map(Some).map(count);
+    let [base, attention, fourier, res] =
+        [Variant::Base, Variant::CoarseAttn, Variant::FullFourier, Variant::Res].map(Some).map(count);
     assert_eq!(fourier, count(None));
     assert_eq!(attention - base, (64 + 2) * 128 + 129 * 1536 + 513 * 128);
     assert_eq!(fourier - attention, 4 * 64 * 64 * (100 + 36 + 36 + 256) + 4 * 65 * 64);

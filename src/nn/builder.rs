@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Conv, Layer};
 use super::weights::{Init, Parameter, ParameterId};
+use super::{Conv, Layer};
 use crate::grid::{Grid, three_axes};
 use crate::ops::{Activation, ConvAxis, kept_modes};
 
@@ -46,7 +46,15 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(grid: &Grid, channels: usize) -> Self {
-        Self { grid: grid.clone(), channels, parameters: Vec::new(), activations: 0.0, widest: 0.0, scope: "", layers: 0 }
+        Self {
+            grid: grid.clone(),
+            channels,
+            parameters: Vec::new(),
+            activations: 0.0,
+            widest: 0.0,
+            scope: "",
+            layers: 0,
+        }
     }
 
     /// Names the parameters from here on.
@@ -90,7 +98,10 @@ impl Builder {
         let weight = self.parameter("weight", &[taps, self.channels, outputs], init, !spec.outer);
         let bias = spec.bias.then(|| self.parameter("bias", &[outputs], init, false));
         (self.grid, self.channels) = (self.grid.resized(|len| axes[0].output_len(len)), outputs);
-        self.finish(Layer::Convs(vec![Conv { weight, bias, axes: three_axes(&axes, ConvAxis::POINT) }], Activation::Identity))
+        self.finish(Layer::Convs(
+            vec![Conv { weight, bias, axes: three_axes(&axes, ConvAxis::POINT) }],
+            Activation::Identity,
+        ))
     }
 
     /// With as many groups, up to `most_groups`, as divide the channels.

@@ -76,7 +76,11 @@ impl FactorizedAttention {
             let mixed = mixed.reshape([batch, HEADS, len, before * after, HEAD_WIDTH]).swap_dims(2, 3);
             values = mixed.reshape([batch, HEADS, nx * ny * nz, HEAD_WIDTH]);
         }
-        self.to_output.forward_plus(weights, values.swap_dims(1, 2).reshape([batch, nx, ny, nz, HEADS * HEAD_WIDTH]), addend)
+        self.to_output.forward_plus(
+            weights,
+            values.swap_dims(1, 2).reshape([batch, nx, ny, nz, HEADS * HEAD_WIDTH]),
+            addend,
+        )
     }
 }
 
@@ -90,7 +94,8 @@ fn rotate(x: Tensor<4>) -> Tensor<4> {
         };
         ops::constant((0..len * KERNEL_WIDTH).map(entry).collect(), [1, len, 1, KERNEL_WIDTH], x.dtype(), &x.device())
     };
-    let (cosines, sines) = (table(|angle, _| angle.cos()), table(|angle, first| if first { -angle.sin() } else { angle.sin() }));
+    let (cosines, sines) =
+        (table(|angle, _| angle.cos()), table(|angle, first| if first { -angle.sin() } else { angle.sin() }));
     let partners = Tensor::cat(vec![x.clone().narrow(3, half, half), x.clone().narrow(3, 0, half)], 3);
     x * cosines + partners * sines
 }

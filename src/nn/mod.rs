@@ -97,7 +97,11 @@ impl Layer {
     fn forward_plus(&self, weights: &Weights, x: Field, addend: Option<Field>) -> Field {
         match self {
             Self::Convs(convs, activation) => {
-                let bind = |&Conv { weight, bias, axes }| Convolution { weight: weights.get(weight), bias: bias.map(|bias| weights.get(bias)), axes };
+                let bind = |&Conv { weight, bias, axes }| Convolution {
+                    weight: weights.get(weight),
+                    bias: bias.map(|bias| weights.get(bias)),
+                    axes,
+                };
                 ops::conv(x, convs.iter().map(bind).collect(), *activation, addend)
             }
             Self::Norm { groups, affine, activation } => {
@@ -142,6 +146,7 @@ fn with_coordinates(x: Field, dims: usize) -> Field {
     let extent = [nx, ny, nz];
     let cells = (0..nx * ny * nz).map(|cell| unravel(cell, extent));
     let positions = cells.flat_map(|cell| (3 - dims..3).map(move |axis| cell[axis] as f32 / extent[axis] as f32));
-    let coordinates = ops::constant(positions.collect(), [1, nx, ny, nz, dims], x.dtype(), &x.device()).repeat_dim(0, batch);
+    let coordinates =
+        ops::constant(positions.collect(), [1, nx, ny, nz, dims], x.dtype(), &x.device()).repeat_dim(0, batch);
     Tensor::cat(vec![x, coordinates], 4)
 }

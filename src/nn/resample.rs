@@ -2,7 +2,6 @@
 
 use burn::Tensor;
 
-
 use crate::grid::{Boundary, Grid};
 use crate::ops::Field;
 

@@ -72,7 +72,11 @@ impl Weights {
     }
 
     pub fn to_arrays(&self) -> Vec<Array> {
-        self.parameters.iter().zip(self.store.parameters()).map(|(parameter, values)| parameter.array("", values)).collect()
+        self.parameters
+            .iter()
+            .zip(self.store.parameters())
+            .map(|(parameter, values)| parameter.array("", values))
+            .collect()
     }
 
     /// The same parameters, as another view of their store.

@@ -3,7 +3,6 @@
 use burn::Tensor;
 use burn::tensor::{DType, Device};
 
-
 use super::update::Slot;
 use super::*;
 use crate::grid::Boundary::{self, Periodic, Wall};
@@ -14,38 +13,80 @@ use crate::random::{Random, noise};
 /// One use of an op.
 #[derive(Clone, Debug)]
 pub enum Case {
-    Conv { shape: [usize; 5], outputs: usize, axes: [ConvAxis; 3], biased: bool, residual: bool },
+    Conv {
+        shape: [usize; 5],
+        outputs: usize,
+        axes: [ConvAxis; 3],
+        biased: bool,
+        residual: bool,
+    },
     /// Three convolutions to the same width, with activations between them.
-    Chain { shape: [usize; 5], axes: [ConvAxis; 3], activation: Activation },
+    Chain {
+        shape: [usize; 5],
+        axes: [ConvAxis; 3],
+        activation: Activation,
+    },
     /// With no groups, the activation alone.
-    Norm { shape: [usize; 5], groups: Option<usize>, affine: bool, activation: Activation, residual: bool },
-    Spectral { shape: [usize; 5], outputs: usize, modes: [usize; 3], residual: bool },
-    Cells { shape: [usize; 5] },
+    Norm {
+        shape: [usize; 5],
+        groups: Option<usize>,
+        affine: bool,
+        activation: Activation,
+        residual: bool,
+    },
+    Spectral {
+        shape: [usize; 5],
+        outputs: usize,
+        modes: [usize; 3],
+        residual: bool,
+    },
+    Cells {
+        shape: [usize; 5],
+    },
     /// `[batch, head, m, k]` by the transpose of `[batch, head, n, k]`.
-    Matmul { shape: [usize; 4], n: usize },
-    Loss { shape: [usize; 5], relative: bool },
+    Matmul {
+        shape: [usize; 4],
+        n: usize,
+    },
+    Loss {
+        shape: [usize; 5],
+        relative: bool,
+    },
     /// Three steps on parameters of these `[inputs, outputs]`, every other one under Muon.
-    Update { shapes: Vec<[usize; 2]>, settings: UpdateSettings },
+    Update {
+        shapes: Vec<[usize; 2]>,
+        settings: UpdateSettings,
+    },
 }
 
 /// Cases that reach every kernel and every way to load and store, in 2D and 3D, with sizes that fill no tile.
 pub fn cases() -> Vec<Case> {
     let axes = |[kernel, stride, dilation, upsample]: [usize; 4], boundary: &[Boundary]| {
-        let axes: Vec<_> = boundary.iter().map(|&boundary| ConvAxis { kernel, stride, dilation, upsample, boundary }).collect();
+        let axes: Vec<_> =
+            boundary.iter().map(|&boundary| ConvAxis { kernel, stride, dilation, upsample, boundary }).collect();
         three_axes(&axes, ConvAxis::POINT)
     };
-    let conv = |shape, outputs, motion, boundary: &[Boundary], extras: bool| {
-        Case::Conv { shape, outputs, axes: axes(motion, boundary), biased: extras, residual: extras }
+    let conv = |shape, outputs, motion, boundary: &[Boundary], extras: bool| Case::Conv {
+        shape,
+        outputs,
+        axes: axes(motion, boundary),
+        biased: extras,
+        residual: extras,
     };
     let norm = |shape, groups, affine, activation, residual| Case::Norm { shape, groups, affine, activation, residual };
-    let settings = UpdateSettings { step: 1, adam_rate: 0.1, muon_rate: 1.0, betas: [0.9, 0.99], weight_decay: 0.1, clip: 1.0 };
+    let settings =
+        UpdateSettings { step: 1, adam_rate: 0.1, muon_rate: 1.0, betas: [0.9, 0.99], weight_decay: 0.1, clip: 1.0 };
     vec![
         conv([3, 1, 9, 14, 24], 40, [3, 1, 2, 1], &[Periodic, Wall], true),
         conv([2, 3, 5, 6, 3], 5, [3, 1, 1, 1], &[Wall, Periodic, Wall], true),
         conv([2, 4, 7, 6, 8], 16, [3, 2, 1, 1], &[Periodic, Wall, Wall], false),
         conv([2, 1, 5, 7, 16], 72, [3, 1, 1, 2], &[Wall, Periodic], true),
         conv([5, 1, 61, 60, 64], 128, [1, 1, 1, 1], &[Wall, Wall], true),
-        Case::Chain { shape: [3, 1, 8, 16, 64], axes: axes([3, 1, 1, 1], &[Wall, Periodic]), activation: Activation::Gelu },
+        Case::Chain {
+            shape: [3, 1, 8, 16, 64],
+            axes: axes([3, 1, 1, 1], &[Wall, Periodic]),
+            activation: Activation::Gelu,
+        },
         norm([3, 1, 9, 14, 24], Some(3), true, Activation::Silu, true),
         norm([2, 11, 17, 19, 15], Some(1), true, Activation::Gelu, false),
         norm([2, 3, 5, 6, 16], Some(16), false, Activation::Identity, false),
@@ -97,7 +138,10 @@ impl Case {
             Self::Conv { shape, outputs, axes, biased, residual } => {
                 let [nx, ny, nz] = [0, 1, 2].map(|axis| axes[axis].output_len(shape[axis + 1]));
                 let weight = axes.iter().map(|axis| axis.kernel).product::<usize>() * shape[4] * outputs;
-                (fields(shape, [shape[0], nx, ny, nz, outputs], residual), [weight].into_iter().chain(biased.then_some(outputs)).collect())
+                (
+                    fields(shape, [shape[0], nx, ny, nz, outputs], residual),
+                    [weight].into_iter().chain(biased.then_some(outputs)).collect(),
+                )
             }
             Self::Chain { shape, axes, .. } => {
                 (vec![shape; 2], vec![axes.iter().map(|axis| axis.kernel).product::<usize>() * shape[4] * shape[4]; 3])
@@ -110,7 +154,9 @@ impl Case {
                 (fields(shape, [batch, nx, ny, nz, outputs], residual), vec![kept * inputs * 2 * outputs])
             }
             Self::Cells { shape } => (vec![shape], vec![shape[1..].iter().product()]),
-            Self::Matmul { shape: [batch, heads, m, k], n } => (vec![[1, batch, heads, m, k], [1, batch, heads, n, k]], Vec::new()),
+            Self::Matmul { shape: [batch, heads, m, k], n } => {
+                (vec![[1, batch, heads, m, k], [1, batch, heads, n, k]], Vec::new())
+            }
             Self::Loss { shape, .. } => (vec![shape], Vec::new()),
             Self::Update { .. } => unreachable!("an update takes no field"),
         }
@@ -125,22 +171,42 @@ impl Case {
                 let shape = [lens[0] / (channels * outputs), channels, outputs];
                 match store {
                     Some(store) => {
-                        let convolution = Convolution { weight: store.weight(0, shape), bias: biased.then(|| weight(store, 1)), axes };
+                        let convolution = Convolution {
+                            weight: store.weight(0, shape),
+                            bias: biased.then(|| weight(store, 1)),
+                            axes,
+                        };
                         conv(x, vec![convolution], Activation::Identity, second)
                     }
-                    None => conv::definition(x, tensors[0].clone().reshape(shape), tensors.get(1).cloned(), second, axes),
+                    None => {
+                        conv::definition(x, tensors[0].clone().reshape(shape), tensors.get(1).cloned(), second, axes)
+                    }
                 }
             }
             (&Self::Chain { axes, activation, .. }, _) => {
                 let shape = [lens[0] / (channels * channels), channels, channels];
                 let Some(store) = store else {
-                    let convolve = |x, index: usize| conv::definition(x, tensors[index].clone().reshape(shape), None, None, axes);
-                    return plus((1..3).fold(convolve(x, 0), |x, index| convolve(norm::definition(x, None, activation, None), index)), second);
+                    let convolve =
+                        |x, index: usize| conv::definition(x, tensors[index].clone().reshape(shape), None, None, axes);
+                    return plus(
+                        (1..3).fold(convolve(x, 0), |x, index| {
+                            convolve(norm::definition(x, None, activation, None), index)
+                        }),
+                        second,
+                    );
                 };
-                conv(x, (0..3).map(|index| Convolution { weight: store.weight(index, shape), bias: None, axes }).collect(), activation, second)
+                conv(
+                    x,
+                    (0..3).map(|index| Convolution { weight: store.weight(index, shape), bias: None, axes }).collect(),
+                    activation,
+                    second,
+                )
             }
             (&Self::Norm { groups, affine, activation, .. }, Some(store)) => {
-                let norm = groups.map(|groups| GroupNorm { groups, affine: affine.then(|| [0, 1].map(|index| weight(store, index))) });
+                let norm = groups.map(|groups| GroupNorm {
+                    groups,
+                    affine: affine.then(|| [0, 1].map(|index| weight(store, index))),
+                });
                 norm_act(x, norm, activation, second)
             }
             (&Self::Norm { groups, activation, .. }, None) => {
@@ -158,7 +224,9 @@ impl Case {
                 Some(store) => add_cells(x, store.weight(0, [1, nx, ny, nz, channels])),
                 None => cells::definition(x, tensors[0].clone().reshape([1, nx, ny, nz, channels])),
             },
-            (Self::Matmul { .. }, _) => matmul(x.squeeze_dim(0), fields[1].clone().squeeze_dim::<4>(0).transpose()).unsqueeze(),
+            (Self::Matmul { .. }, _) => {
+                matmul(x.squeeze_dim(0), fields[1].clone().squeeze_dim::<4>(0).transpose()).unsqueeze()
+            }
             (&Self::Loss { relative, .. }, _) => {
                 let (x, op) = (x.cast(DType::F32), if store.is_some() { loss } else { loss::definition });
                 op(x.clone(), x.detach().flip([3]) * 0.5, relative, 30.0)
@@ -181,11 +249,18 @@ impl Case {
         let ((shapes, lens), cpu) = (self.operands(), Device::flex());
         let (device, format) = kernels.unwrap_or((&cpu, Format::F32));
         let mut field = |shape: [usize; 5]| tensor(noise(random, shape.iter().product()), shape, device);
-        let leaves: Vec<Field> = shapes.into_iter().map(|shape| (field(shape) + 0.5).autodiff().require_grad()).collect();
+        let leaves: Vec<Field> =
+            shapes.into_iter().map(|shape| (field(shape) + 0.5).autodiff().require_grad()).collect();
         // Activations are to be met where they bend. A store is never empty.
         let size = if matches!(self, Self::Chain { .. }) { 0.05 } else { 1.0 };
-        let weights: Vec<_> = lens.iter().chain([&1]).map(|&len| noise(random, len).iter().map(|value| value * size).collect::<Vec<_>>()).collect();
-        let tensors = weights[..lens.len()].iter().map(|values| tensor(values.clone(), [values.len()], &cpu).autodiff().require_grad());
+        let weights: Vec<_> = lens
+            .iter()
+            .chain([&1])
+            .map(|&len| noise(random, len).iter().map(|value| value * size).collect::<Vec<_>>())
+            .collect();
+        let tensors = weights[..lens.len()]
+            .iter()
+            .map(|values| tensor(values.clone(), [values.len()], &cpu).autodiff().require_grad());
         let side = Side {
             fields: leaves.iter().map(|leaf| leaf.clone().cast(format.dtype())).collect(),
             tensors: tensors.collect(),
@@ -214,12 +289,25 @@ pub(super) fn set_gradients(optimiser: &Optimiser, store: &Store, gradients: Vec
 }
 
 /// The values and running averages after three steps, by the device and by the definition.
-fn updates(shapes: &[[usize; 2]], mut settings: UpdateSettings, device: &Device, format: Format, random: &mut Random) -> [Vec<Vec<f32>>; 2] {
+fn updates(
+    shapes: &[[usize; 2]],
+    mut settings: UpdateSettings,
+    device: &Device,
+    format: Format,
+    random: &mut Random,
+) -> [Vec<Vec<f32>>; 2] {
     let rules = shapes.iter().zip([false, true].into_iter().cycle());
-    let rules: Vec<_> = rules.map(|(&[inputs, outputs], muon)| if muon { Rule::Muon { inputs, outputs } } else { Rule::AdamW }).collect();
+    let rules: Vec<_> = rules
+        .map(|(&[inputs, outputs], muon)| if muon { Rule::Muon { inputs, outputs } } else { Rule::AdamW })
+        .collect();
     let mut draw = || shapes.iter().map(|[inputs, outputs]| noise(random, inputs * outputs)).collect::<Vec<_>>();
     let on_cpu = |values: &Vec<f32>| tensor(values.clone(), [values.len()], &Device::flex());
-    let slot = |(value, &rule): (Tensor<1>, _)| Slot { rule, gradient: value.zeros_like(), moments: [value.zeros_like(), value.zeros_like()], value };
+    let slot = |(value, &rule): (Tensor<1>, _)| Slot {
+        rule,
+        gradient: value.zeros_like(),
+        moments: [value.zeros_like(), value.zeros_like()],
+        value,
+    };
     let mut slots: Vec<_> = draw().iter().map(|values| on_cpu(values) * 0.1).zip(&rules).map(slot).collect();
     let mut store = Store::new(slots.iter().map(|slot| values(slot.value.clone())).collect(), device);
     let mut optimiser = Optimiser::new(&store, &rules, format, None);
@@ -233,6 +321,7 @@ fn updates(shapes: &[[usize; 2]], mut settings: UpdateSettings, device: &Device,
     }
     let [first, second] = optimiser.moments();
     let expected = |part: fn(&Slot) -> &Tensor<1>| slots.iter().map(move |slot| values(part(slot).clone()));
-    let expected = expected(|slot| &slot.value).chain(expected(|slot| &slot.moments[0])).chain(expected(|slot| &slot.moments[1]));
+    let expected =
+        expected(|slot| &slot.value).chain(expected(|slot| &slot.moments[0])).chain(expected(|slot| &slot.moments[1]));
     [[store.parameters(), first, second].concat(), expected.collect()]
 }

@@ -16,6 +16,7 @@ mod optimiser;
 mod replay;
 mod spectral;
 mod store;
+mod table;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -29,9 +30,10 @@ pub use cpu::release_idle_buffers;
 pub use loss::loss;
 pub use norm::{Activation, GroupNorm, norm_act};
 pub use optimiser::{Optimiser, Tally};
-pub use replay::{Replay, iterate};
+pub use replay::{Inputs, Replay, iterate};
 pub use spectral::{kept_modes, spectral_conv};
 pub use store::{Format, Store, Weight};
+pub use table::{Gather, Table};
 pub use update::{Rule, UpdateSettings};
 
 /// Returns `$result` from the enclosing function if `$device` is a GPU.

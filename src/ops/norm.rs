@@ -41,7 +41,12 @@ pub fn norm_act(x: Field, norm: Option<GroupNorm>, activation: Activation, resid
     cpu::apply(cpu::Norm { shape, groups: norm.groups, activation }, x, affine.map(Some), residual)
 }
 
-pub(super) fn definition(x: Field, norm: Option<GroupNorm<Tensor<1>>>, activation: Activation, residual: Option<Field>) -> Field {
+pub(super) fn definition(
+    x: Field,
+    norm: Option<GroupNorm<Tensor<1>>>,
+    activation: Activation,
+    residual: Option<Field>,
+) -> Field {
     let x = match norm {
         Some(norm) => normalise(x, norm),
         None => x,

@@ -77,12 +77,14 @@ impl Optimiser {
                 }
             }
             #[cfg(feature = "gpu")]
-            Status::Gpu(updater) => updater.step(tensors.map(|tensor| &*tensor), self.training.rounded.as_ref(), settings),
+            Status::Gpu(updater) => {
+                updater.step(tensors.map(|tensor| &*tensor), self.training.rounded.as_ref(), settings)
+            }
         }
     }
 
     /// Drops what `learn` has added since the last step.
-    
+
     pub fn forget_rehearsal(&self) {
         #[cfg(feature = "gpu")]
         if let Status::Gpu(updater) = &self.status {

@@ -1,8 +1,16 @@
 //! Work that is done again and again on new inputs of one shape.
 
+use burn::Tensor;
 use burn::tensor::Device;
 
+use super::table::Selection;
 use super::{Field, tensor};
+
+/// Several fields.
+pub enum Inputs {
+    Values(Vec<Vec<f32>>),
+    Selection(Selection),
+}
 
 /// On a GPU the inputs stay in place, and the work's launches are recorded once and replayed as a graph.
 pub struct Replay {
@@ -24,14 +32,24 @@ impl Replay {
         }
     }
 
-    pub fn feed(&mut self, inputs: Vec<Vec<f32>>) {
-        #[cfg(feature = "gpu")]
-        if self.graph.is_some() {
-            return self.inputs.iter().zip(inputs).for_each(|(input, values)| super::gpu::overwrite(input, values));
-        }
+    pub fn feed(&mut self, inputs: Inputs) {
         // Flat at first, since a GPU pads the rows of a tensor that is made with its shape.
         let len = self.shape.iter().product();
-        self.inputs = inputs.into_iter().map(|values| tensor(values, [len], &self.device).reshape(self.shape)).collect();
+        match inputs {
+            #[cfg(feature = "gpu")]
+            Inputs::Values(fields) if self.graph.is_some() => {
+                self.inputs.iter().zip(fields).for_each(|(input, values)| super::gpu::overwrite(input, 0, values));
+            }
+            Inputs::Values(fields) => {
+                self.inputs =
+                    fields.into_iter().map(|values| tensor(values, [len], &self.device).reshape(self.shape)).collect();
+            }
+            Inputs::Selection(selection) => {
+                self.inputs
+                    .resize_with(selection.fields(), || Tensor::<1>::empty([len], &self.device).reshape(self.shape));
+                selection.write(&self.inputs);
+            }
+        }
     }
 
     pub fn can_record(&self) -> bool {

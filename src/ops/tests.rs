@@ -6,10 +6,10 @@ use rand::RngExt;
 
 use super::check::{self, Case};
 use super::*;
-use crate::config::{DeviceChoice, Precision};
+
 use crate::grid::{Boundary, three_axes, unravel};
 use crate::random::Random;
-use crate::testing::{assert_close, for_cases, noise, pick};
+use crate::testing::{assert_close, for_cases, gpu, noise, pick};
 
 fn cpu<const D: usize>(values: Vec<f32>, shape: [usize; D]) -> Tensor<D> {
     tensor(values, shape, &Device::flex())
@@ -51,11 +51,18 @@ fn random_axes(
 fn random_conv(random: &mut Random) -> Case {
     let (dims, kernel) = (pick(random, &[2, 2, 3]), pick(random, &[1, 3, 3, 5]));
     let motion = [[1, 1, 2], [1, 2, 3], [1, 1, 2]].map(|options| pick(random, &options));
-    let (axes, extent) = (random_axes(random, dims, kernel, motion), random_extent(random, dims, if dims == 2 { 13 } else { 5 }));
+    let (axes, extent) =
+        (random_axes(random, dims, kernel, motion), random_extent(random, dims, if dims == 2 { 13 } else { 5 }));
     let whole = |axis: usize| if axes[axis].boundary == Boundary::Periodic { axes[axis].stride } else { 1 };
     let [nx, ny, nz] = [0, 1, 2].map(|axis| extent[axis].next_multiple_of(whole(axis)));
     let shape = [random.random_range(1..6), nx, ny, nz, pick(random, &[1, 3, 8, 16, 21])];
-    Case::Conv { shape, outputs: pick(random, &[1, 5, 16, 35, 70]), axes, biased: random.random(), residual: random.random() }
+    Case::Conv {
+        shape,
+        outputs: pick(random, &[1, 5, 16, 35, 70]),
+        axes,
+        biased: random.random(),
+        residual: random.random(),
+    }
 }
 
 #[test]
@@ -86,7 +93,12 @@ fn an_impulse_wraps_round_periodic_axes_only() {
     let mut impulse = vec![0.0; 3 * 4];
     impulse[0] = 1.0;
     let taps = weight((1..=9).map(|tap| tap as f32).collect(), [9, 1, 1]);
-    let response = values(conv(cpu(impulse, [1, 1, 3, 4, 1]), vec![Convolution { weight: taps, bias: None, axes }], Activation::Identity, None));
+    let response = values(conv(
+        cpu(impulse, [1, 1, 3, 4, 1]),
+        vec![Convolution { weight: taps, bias: None, axes }],
+        Activation::Identity,
+        None,
+    ));
     assert_eq!(response, [5.0, 4.0, 0.0, 0.0, 2.0, 1.0, 0.0, 0.0, 8.0, 7.0, 0.0, 0.0]);
 }
 
@@ -201,7 +213,8 @@ const PLAIN: UpdateSettings =
     UpdateSettings { step: 1, adam_rate: 0.1, muon_rate: 1.0, betas: [0.9, 0.99], weight_decay: 0.0, clip: 0.0 };
 
 fn random_update(random: &mut Random) -> Case {
-    let settings = UpdateSettings { weight_decay: pick(random, &[0.0, 0.1]), clip: pick(random, &[0.0, 1.0, 1e6]), ..PLAIN };
+    let settings =
+        UpdateSettings { weight_decay: pick(random, &[0.0, 0.1]), clip: pick(random, &[0.0, 1.0, 1e6]), ..PLAIN };
     let shapes = [[40_000, 2], [300, 70]].map(|most| most.map(|most| random.random_range(1..most)));
     Case::Update { shapes: shapes.to_vec(), settings }
 }
@@ -248,18 +261,13 @@ fn a_step_that_is_not_finite_is_named_and_not_taken() {
     check_divergence(&Device::flex());
 }
 
-/// `LATENTPDE_GPU` names another device than wgpu.
-fn gpu() -> crate::device::Chosen {
-    let choice = std::env::var("LATENTPDE_GPU").map_or(DeviceChoice::Wgpu, |name| name.try_into().unwrap());
-    crate::device::open(choice, Precision::Bf16).unwrap()
-}
-
 #[test]
 #[ignore = "needs a GPU; .ci/run provides lavapipe"]
 fn gpu_kernels_match_their_definitions_on_random_cases() {
     let gpu = gpu();
     for_cases("gpu", 16, |random| {
-        let case = pick(random, &[random_conv, random_conv, random_conv, random_norm, random_spectral, random_update])(random);
+        let case =
+            pick(random, &[random_conv, random_conv, random_conv, random_norm, random_spectral, random_update])(random);
         let format = pick(random, &[Format::F32, gpu.format]);
         let error = case.error(&gpu.device, format, random);
         assert!(error <= check::tolerance(format), "{case:?} in {format}: relative error {error:e}");

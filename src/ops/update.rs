@@ -97,7 +97,7 @@ pub(super) fn definition(slots: &mut [Slot], settings: &UpdateSettings) {
         let (retention, rate) = settings.retention_and_rate(*rule);
         *value = value.clone() * retention - direction * rate;
     }
-    }
+}
 
 fn orthogonalise(x: Tensor<2>) -> Tensor<2> {
     if x.dims()[0] > x.dims()[1] {

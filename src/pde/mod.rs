@@ -34,15 +34,20 @@ impl Simulation {
     pub fn new(settings: &Generate, seed: u64) -> Result<Self> {
         let mut settings = settings.clone();
         let (smoke, axes) = (settings.problem == Problem::Smoke3d, &['x', 'y', 'z'][..settings.grid.len()]);
-        let initial = settings.initial.as_deref().map(|path| open_initial(path, axes)).transpose().context("generate.initial")?;
+        let initial =
+            settings.initial.as_deref().map(|path| open_initial(path, axes)).transpose().context("generate.initial")?;
         if let Some(initial) = &initial {
             settings.trajectories = initial.layout.trajectories;
             settings.solver_grid = Some(initial.layout.grid.shape.clone());
         }
         let least = if smoke { 0 } else { 128 };
-        let solver_grid = settings.solver_grid.get_or_insert_with(|| settings.grid.iter().map(|&len| len.max(least)).collect());
+        let solver_grid =
+            settings.solver_grid.get_or_insert_with(|| settings.grid.iter().map(|&len| len.max(least)).collect());
         if smoke && !solver_grid.iter().zip(&settings.grid).all(|(fine, &len)| fine.is_multiple_of(len)) {
-            ensure!(initial.is_some(), "smoke is stored as means over whole cells, so generate.solver_grid must be a multiple of generate.grid");
+            ensure!(
+                initial.is_some(),
+                "smoke is stored as means over whole cells, so generate.solver_grid must be a multiple of generate.grid"
+            );
             settings.grid.clone_from(solver_grid);
         }
         settings.check_limits()?;
@@ -72,7 +77,8 @@ impl Simulation {
     }
 
     pub fn shape(&self) -> Vec<usize> {
-        [&[self.settings.trajectories, self.settings.frames, self.description.fields.len()], &self.settings.grid[..]].concat()
+        [&[self.settings.trajectories, self.settings.frames, self.description.fields.len()], &self.settings.grid[..]]
+            .concat()
     }
 
     pub fn write(&self, path: &Path, progress: &dyn Progress) -> Result<()> {
@@ -112,8 +118,13 @@ impl Simulation {
 
     fn trajectory(&self, index: usize, progress: &dyn Progress) -> Result<Vec<Vec<f32>>> {
         let Generate { problem, frames, viscosity, cfl, ref grid, ref solver_grid, .. } = self.settings;
-        let (solver_grid, mut random) = (solver_grid.as_ref().unwrap_or(grid), random::generator(self.seed, "initial state", index));
-        let given = self.initial.as_ref().map(|initial| initial.read_step(&initial.layout.clips()[index..=index], 0)).transpose()?;
+        let (solver_grid, mut random) =
+            (solver_grid.as_ref().unwrap_or(grid), random::generator(self.seed, "initial state", index));
+        let given = self
+            .initial
+            .as_ref()
+            .map(|initial| initial.read_step(&initial.layout.clips()[index..=index], 0))
+            .transpose()?;
         let mut frame: Box<dyn FnMut(usize) -> Result<Vec<f32>>> = match problem {
             Problem::Ns2d => {
                 let [grid, solver_grid] = [grid, solver_grid].map(|shape| [shape[0], shape[1]]);
@@ -140,6 +151,14 @@ impl Simulation {
 
 fn open_initial(path: &Path, axes: &[char]) -> Result<Dataset> {
     let (shape, names) = (Npy::open(path)?.shape, axes.iter().map(char::to_string).collect::<Vec<_>>().join(", "));
-    ensure!(shape.len() == 1 + axes.len(), "{} has the shape {shape:?}, but must be [trajectory, {names}]", path.display());
-    Dataset::open(&config::Data { path: path.into(), axes: Some(format!("n, {names}")), ..Config::placeholder("").data })
+    ensure!(
+        shape.len() == 1 + axes.len(),
+        "{} has the shape {shape:?}, but must be [trajectory, {names}]",
+        path.display()
+    );
+    Dataset::open(&config::Data {
+        path: path.into(),
+        axes: Some(format!("n, {names}")),
+        ..Config::placeholder("").data
+    })
 }

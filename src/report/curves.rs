@@ -17,6 +17,10 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(86, 180, 233),
     RGBColor(0, 0, 0),
 ];
+/// In pixels.
+const CHART: (u32, u32) = (760, 500);
+const LINE_HEIGHT: i32 = 24;
+const LONGEST_LABEL: usize = 200;
 const GREY: RGBColor = RGBColor(110, 110, 110);
 
 pub struct Curve<'a> {
@@ -50,8 +54,12 @@ pub fn draw_error_by_step(curves: &[Curve], path: &Path) -> Result<()> {
     let steps = curves.iter().map(|curve| curve.errors.len()).max().unwrap_or(0);
     let high = 1.5 * errors().fold(1e-6, f64::max).min(100.0);
     let low = (errors().fold(high / 15.0, f64::min) / 1.5).max(high * 1e-6);
-    write_png(path, (800, 500), |canvas| {
-        let mut chart = ChartBuilder::on(canvas)
+    // The legend stands beside the chart, where it hides no curve.
+    let longest = curves.iter().map(|curve| curve.label.chars().count()).max().unwrap_or(0).min(LONGEST_LABEL);
+    let size = (CHART.0 + 50 + 10 * longest as u32, CHART.1.max(40 + LINE_HEIGHT as u32 * curves.len() as u32));
+    write_png(path, size, |canvas| {
+        let (chart, legend) = canvas.split_horizontally(CHART.0);
+        let mut chart = ChartBuilder::on(&chart)
             .margin(20)
             .x_label_area_size(45)
             .y_label_area_size(75)
@@ -65,23 +73,16 @@ pub fn draw_error_by_step(curves: &[Curve], path: &Path) -> Result<()> {
             .light_line_style(RGBColor(242, 242, 242))
             .bold_line_style(RGBColor(215, 215, 215))
             .draw()?;
-        for &Curve { ref label, style, errors } in curves {
+        for (line, &Curve { ref label, style, errors }) in (1..).zip(curves) {
             let points = (1..)
                 .zip(errors)
                 .take_while(|(_, error)| error.is_finite())
                 .map(|(step, error)| (step, error.clamp(low, high)));
-            let series = chart.draw_series(LineSeries::new(points, style).point_size(if steps <= 100 {
-                3
-            } else {
-                0
-            }))?;
-            series.label(label).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+            chart.draw_series(LineSeries::new(points, style).point_size(if steps <= 100 { 3 } else { 0 }))?;
+            let y = line * LINE_HEIGHT;
+            legend.draw(&PathElement::new([(0, y + 8), (28, y + 8)], style))?;
+            legend.draw_text(label, &(FONT, 16).into(), (36, y))?;
         }
-        let mut legend = chart.configure_series_labels();
-        Ok(legend
-            .position(SeriesLabelPosition::LowerRight)
-            .label_font((FONT, 16))
-            .background_style(WHITE.mix(0.85))
-            .draw()?)
+        Ok(())
     })
 }

@@ -29,7 +29,11 @@ pub struct Report {
 impl Report {
     /// The trained models, or the reconstruction if the autoencoder is all there is. Persistence is always last.
     pub fn headliners(&self) -> impl Iterator<Item = &Entry> {
-        self.models.iter().enumerate().filter(|(index, entry)| *index == 0 || entry.cost.is_some()).map(|(_, entry)| entry)
+        self.models
+            .iter()
+            .enumerate()
+            .filter(|(index, entry)| *index == 0 || entry.cost.is_some())
+            .map(|(_, entry)| entry)
     }
 }
 

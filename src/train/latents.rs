@@ -1,19 +1,18 @@
 //! The latents of the training frames, cached in a file so that they need not fit in memory.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::Write;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rand::RngExt;
 use rayon::prelude::*;
 
-use super::{Frames, Samples};
+use super::samples::{Frames, Pick, Samples};
 use crate::config::Config;
 use crate::data::{Moments, Normalisation, Symmetry};
 use crate::evaluate::inference_batch;
+use crate::mapped::Mapped;
 use crate::model::{Model, Part};
 use crate::progress::Progress;
 use crate::random::{self, Random};
@@ -21,36 +20,45 @@ use crate::{files, ops};
 
 /// Under a budget in minutes, no further copy is cached once this share of it is gone.
 const CACHING_SHARE: f64 = 0.2;
+/// Values that are worth a task of their own.
+const TASK_LEN: usize = 1 << 16;
 
 /// Several symmetric copies of each training trajectory.
 pub struct Latents {
     pub normalisation: Normalisation,
     /// `[copy, clip, frame, latent]`. It has no name, so it goes with the process however that ends.
-    file: Mutex<File>,
+    file: Mapped,
     latent_len: usize,
     copies: usize,
     clips: usize,
-    frames: usize,
-    unroll: usize,
+    clip_len: usize,
 }
 
 impl Latents {
-    pub fn encode(frames: &Frames, autoencoder: &Model, config: &Config, folder: &Path, progress: &dyn Progress) -> Result<Self> {
-        let (network, clips, started) = (&autoencoder.network, frames.clips(), Instant::now());
+    pub fn encode(
+        frames: &Frames,
+        autoencoder: &Model,
+        config: &Config,
+        folder: &Path,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (network, clip_len, started) = (&autoencoder.network, frames.clip_len(), Instant::now());
         let (latent_len, settings) = (network.latent.values(), &config.propagator.train);
-        let (wanted, copy_len) = (config.propagator.copies.min(frames.symmetries.len()), clips.len() * clips[0].frames);
+        let (wanted, copy_len) = (config.propagator.copies.min(frames.symmetries.len()), frames.frames());
         let failure = "cannot cache the latents (propagator.copies and autoencoder.latent_channels set their size)";
-        files::check_free_space(&folder.join("latents"), (4 * wanted * copy_len * latent_len) as u64).context(failure)?;
+        files::check_free_space(&folder.join("latents"), (4 * wanted * copy_len * latent_len) as u64)
+            .context(failure)?;
         let mut file = tempfile::tempfile_in(folder).context(failure)?;
 
         progress.begin("latents", 0.0);
         let (mut copies, mut moments) = (0, Vec::new());
-        let has_time = || settings.minutes.is_none_or(|minutes| started.elapsed().as_secs_f64() <= CACHING_SHARE * 60.0 * minutes);
+        let has_time =
+            || settings.minutes.is_none_or(|minutes| started.elapsed().as_secs_f64() <= CACHING_SHARE * 60.0 * minutes);
         while copies == 0 || (copies < wanted && has_time()) {
             let mut random = random::generator(config.seed, "copies", copies);
-            let picks = clips.iter().flat_map(|clip| {
+            let picks = (0..copy_len).step_by(clip_len).flat_map(|first| {
                 let symmetry = if copies == 0 { Symmetry::IDENTITY } else { frames.symmetries.draw(&mut random) };
-                (clip.start..clip.start + clip.frames).map(move |time| (clip.trajectory, time, symmetry))
+                (first..first + clip_len).map(move |frame| Pick { frame, symmetry })
             });
             let mut done = copies * copy_len;
             for picks in picks.collect::<Vec<_>>().chunks(inference_batch(network)) {
@@ -59,7 +67,9 @@ impl Latents {
                 let latents = ops::values(autoencoder.part(Part::Encoder, field));
                 file.write_all(bytemuck::cast_slice(&latents)).context(failure)?;
                 if copies == 0 {
-                    moments.par_extend(latents.par_chunks(latent_len).map(|latent| Moments::of(latent, network.latent.channels)));
+                    moments.par_extend(
+                        latents.par_chunks(latent_len).map(|latent| Moments::of(latent, network.latent.channels)),
+                    );
                 }
                 done += picks.len();
                 progress.advance(done as f64 / (wanted * copy_len) as f64, &format!("copy {} of {wanted}", copies + 1));
@@ -68,30 +78,37 @@ impl Latents {
         }
         Ok(Self {
             normalisation: Normalisation::with_shared_scale(&moments),
-            file: Mutex::new(file),
+            file: Mapped::new(&file).context(failure)?,
             latent_len,
             copies,
-            clips: clips.len(),
-            frames: clips[0].frames,
-            unroll: settings.unroll,
+            clips: copy_len / clip_len,
+            clip_len,
         })
     }
 }
 
 impl Samples for Latents {
-    fn draw(&self, batch: usize, random: &mut Random) -> Result<Vec<Vec<f32>>> {
-        let (mut window, len) = (vec![vec![0.0; batch * self.latent_len]; self.unroll + 1], self.latent_len);
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        for sample in 0..batch {
-            let clip = random.random_range(0..self.copies) * self.clips + random.random_range(0..self.clips);
-            let first = clip * self.frames + random.random_range(0..self.frames - self.unroll);
-            file.seek(SeekFrom::Start((4 * first * len) as u64))?;
-            for values in &mut window {
-                file.read_exact(bytemuck::cast_slice_mut(&mut values[sample * len..][..len])).context("cannot read the cached latents")?;
-            }
-        }
-        drop(file);
-        window.par_iter_mut().flat_map(|values| values.par_chunks_mut(len).with_min_len((1 << 16) / len)).for_each(|latent| self.normalisation.apply(latent));
-        Ok(window)
+    fn frames(&self) -> usize {
+        self.copies * self.clips * self.clip_len
+    }
+
+    fn pick(&self, ahead: usize, random: &mut Random) -> Pick {
+        let clip = random.random_range(0..self.copies) * self.clips + random.random_range(0..self.clips);
+        Pick::plain(clip * self.clip_len + random.random_range(0..self.clip_len - ahead))
+    }
+
+    fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
+        let (stored, len): (&[f32], _) = (bytemuck::cast_slice(&self.file), self.latent_len);
+        let mut values = vec![0.0; picks.len() * len];
+        values.par_chunks_mut(len).zip(picks).with_min_len(TASK_LEN / len).for_each(|(latent, pick)| {
+            latent.copy_from_slice(&stored[pick.frame * len..][..len]);
+            self.file.done_with(size_of_val(latent));
+            self.normalisation.apply(latent);
+        });
+        Ok(values)
+    }
+
+    fn normalisation(&self) -> &Normalisation {
+        &self.normalisation
     }
 }

@@ -7,7 +7,7 @@ use crate::config::{Optimizer, Train};
 use crate::device::{Chosen, exhaustion};
 use crate::model::{Model, Network};
 use crate::nn::{Parameter, Weights};
-use crate::ops::{Field, Optimiser, Replay, Rule, Tally, UpdateSettings};
+use crate::ops::{Field, Inputs, Optimiser, Replay, Rule, Tally, UpdateSettings};
 use crate::progress::Progress;
 use crate::run::Array;
 
@@ -20,7 +20,6 @@ pub struct Learner {
     /// Into which a batch is cut.
     pub passes: usize,
     replay: Replay,
-    started: bool,
 }
 
 /// The most samples, of those that divide the batch, that one pass has room for.
@@ -56,28 +55,18 @@ impl Learner {
             passes: settings.batch / samples,
             replay: Replay::new(model.network.input.batch(samples), &device.device),
             settings: settings.clone(),
-            started: false,
+
             rules,
             model,
         })
     }
 
-    /// Learns from a batch of windows, with the learning rates times `rate`. On a GPU it only queues the work.
-    pub fn step(&mut self, window: &[Vec<f32>], step: usize, rate: f64, progress: &dyn Progress) {
-        for pass in 0..self.passes {
-            self.feed(window, pass, progress);
-            self.learn();
-        }
-        self.update(step, rate);
-    }
-
-    /// Puts one pass's share of a batch on the device.
-    pub fn feed(&mut self, window: &[Vec<f32>], pass: usize, progress: &dyn Progress) {
-        let len = window[0].len() / self.passes;
-        self.replay.feed(window.iter().map(|values| values[pass * len..][..len].to_vec()).collect());
-        if !std::mem::replace(&mut self.started, true) && self.replay.can_record() {
+    /// Puts one pass's inputs on the device. A GPU compiles the pass and records it.
+    pub fn prepare(&mut self, inputs: Inputs, progress: &dyn Progress) {
+        let Self { model, settings, optimiser, replay, .. } = self;
+        replay.feed(inputs);
+        if replay.can_record() {
             progress.status("preparing GPU kernels, which takes a while the first time");
-            let Self { model, settings, optimiser, replay, .. } = self;
             if let Err(cause) = replay.record(|fields| learn(model, settings, optimiser, fields))
                 && exhaustion(&cause.to_string()).is_none()
             {
@@ -85,6 +74,15 @@ impl Learner {
             }
             optimiser.forget_rehearsal();
         }
+    }
+
+    /// Learns from each pass's inputs, with the learning rates times `rate`. On a GPU it only queues the work.
+    pub fn step(&mut self, batch: Vec<Inputs>, step: usize, rate: f64) {
+        for inputs in batch {
+            self.replay.feed(inputs);
+            self.learn();
+        }
+        self.update(step, rate);
     }
 
     /// Adds the gradient of what was fed last.

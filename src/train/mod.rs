@@ -1,5 +1,6 @@
 //! The one training loop: budget, schedule, validation, checkpoints and resuming.
 
+mod feeder;
 mod latents;
 mod learner;
 mod objective;
@@ -14,6 +15,7 @@ pub use learner::Learner;
 pub use objective::passes_kept;
 pub use samples::{Frames, Samples};
 
+use self::feeder::Feeder;
 use crate::config::{Optimizer, Schedule, Stage, Train};
 use crate::device::Chosen;
 use crate::model::Model;
@@ -65,12 +67,14 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
     if learner.passes > 1 {
         progress.note(&format!("Each batch of {} is taken in {} passes.", settings.batch, learner.passes));
     }
-    let draw = |step: usize| samples::window(samples, &settings, &mut random::generator(seed, stage.key(), step));
-    let mut window = draw(record.history.steps)?;
     progress.begin(stage.key(), record.history.progress);
+    let ahead = if stage == Stage::Autoencoder { 0 } else { settings.unroll };
+    let mut feeder = Feeder::new(samples, &learner.model.network.input, &settings, ahead, learner.passes);
+    feeder.move_to(device, progress)?;
+    let draw = |step: usize| feeder.draw(&mut random::generator(seed, stage.key(), step));
     // Compiling kernels happens once on a machine, and could eat a short budget whole.
-    let clock = Instant::now();
-    learner.feed(&window, 0, progress);
+    let (clock, mut batch) = (Instant::now(), draw(record.history.steps)?);
+    learner.prepare(draw(record.history.steps)?.remove(0), progress);
     started += clock.elapsed();
 
     let budget = Budget::new(&settings, &record.history, started);
@@ -80,7 +84,7 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
         let (before, history) = (record.history.progress, &mut record.history);
         let rate = rate_factor(&settings, history.steps, before);
         history.steps += 1;
-        window = rayon::join(|| learner.step(&window, history.steps, rate, progress), || draw(history.steps)).1?;
+        batch = rayon::join(|| learner.step(batch, history.steps, rate), || draw(history.steps)).1?;
         history.progress = budget.spent(history.steps);
 
         let (finished, now, stop) = (history.progress >= 1.0, history.progress, progress.stop_requested());

@@ -7,33 +7,52 @@ use crate::ops::{self, Field};
 
 /// How many passes through the network the backward pass needs at once.
 pub fn passes_kept(network: &Network, settings: &Train) -> usize {
-    let unrolled = if settings.pushforward { 1 } else { settings.unroll };
-    if network.strategy == Strategy::Combined { settings.unroll + 1 } else { unrolled }
+    if network.strategy == Strategy::Combined {
+        settings.unroll + 1
+    } else if settings.pushforward {
+        settings.unroll.min(2)
+    } else {
+        settings.unroll
+    }
 }
 
 /// Each sample's share of the batch's loss.
 pub fn losses(network: &Network, weights: &Weights, window: &[Field], settings: &Train) -> Field {
     let mean = |pairs: Vec<(Field, Field)>| {
-        let (relative, weight) = (matches!(settings.loss, Loss::RelativeL2), ((pairs.len() * settings.batch) as f32).recip());
+        let (relative, weight) =
+            (matches!(settings.loss, Loss::RelativeL2), ((pairs.len() * settings.batch) as f32).recip());
         let losses = pairs.into_iter().map(|(prediction, target)| ops::loss(prediction, target, relative, weight));
         losses.reduce(|total, loss| total + loss).expect("a window has a target")
     };
     if network.strategy != Strategy::Combined {
-        return mean(unroll(weights, window, settings, |weights, x| network.forward(weights, x)));
+        let predictions = unroll(weights, window[0].clone(), settings, |weights, x| network.forward(weights, x));
+        return mean(predictions.into_iter().map(|(step, field)| (field, window[step].clone())).collect());
     }
-    let latents: Vec<Field> = window.iter().map(|field| network.part(Part::Encoder, weights, field.clone())).collect();
-    let decoded = latents.iter().map(|latent| network.part(Part::Decoder, weights, latent.clone()));
-    mean(decoded.zip(window.iter().cloned()).collect())
-        + mean(unroll(weights, &latents, settings, |weights, x| network.part(Part::Stepper, weights, x)))
+    // A predicted latent is judged by the field that it decodes to. Against an encoded target, the encoder would
+    // learn to make latents that are easy to predict and hard to tell apart.
+    let start = network.part(Part::Encoder, weights, window[0].clone());
+    let predictions = unroll(weights, start.clone(), settings, |weights, x| network.part(Part::Stepper, weights, x));
+    let decode = |(step, latent): (usize, Field)| (network.part(Part::Decoder, weights, latent), window[step].clone());
+    mean(vec![decode((0, start))]) + mean(predictions.into_iter().map(decode).collect())
 }
 
-/// Predictions with their targets. Pushforward learns from the last step alone, on the errors of those before it.
-fn unroll(weights: &Weights, window: &[Field], settings: &Train, step: impl Fn(&Weights, Field) -> Field) -> Vec<(Field, Field)> {
-    let (unlearnt, frozen) = (if settings.pushforward { window.len() - 2 } else { 0 }, weights.with(weights.store.frozen()));
-    let mut state = (0..unlearnt).fold(window[0].clone(), |state, _| step(&frozen, state.detach()));
-    let predict = |target: &Field| {
-        state = step(weights, state.clone());
-        (state.clone(), target.clone())
+/// The states that are learnt from, each with its step. With pushforward they are the first, and the last, whose
+/// input has the errors of the steps before it and passes no gradient back to them.
+fn unroll(
+    weights: &Weights,
+    mut state: Field,
+    settings: &Train,
+    advance: impl Fn(&Weights, Field) -> Field,
+) -> Vec<(usize, Field)> {
+    let frozen = weights.with(weights.store.frozen());
+    let step = |step: usize| {
+        let (learnt, cut) =
+            (!settings.pushforward || step == 1 || step == settings.unroll, settings.pushforward && step > 1);
+        state = advance(
+            if learnt { weights } else { &frozen },
+            if cut { state.clone().without_autodiff() } else { state.clone() },
+        );
+        learnt.then(|| (step, state.clone()))
     };
-    window[unlearnt + 1..].iter().map(predict).collect()
+    (1..=settings.unroll).filter_map(step).collect()
 }

@@ -1,27 +1,37 @@
-//! Where batches come from, and the data's frames as such a source.
+//! What training draws from, and the data's frames as such a source.
 
 use anyhow::Result;
 use rand::RngExt;
-use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
-use crate::config::Train;
-use crate::data::{Clip, Dataset, Symmetry, SymmetryGroup};
+use crate::data::{Clip, Dataset, Normalisation, Symmetry, SymmetryGroup};
 use crate::random::Random;
 use crate::run::DataRecord;
 
-pub trait Samples: Sync {
-    /// A batch of normalised inputs, then a batch of targets for each unrolled step.
-    fn draw(&self, batch: usize, random: &mut Random) -> Result<Vec<Vec<f32>>>;
+/// A frame, transformed.
+#[derive(Clone, Copy)]
+pub struct Pick {
+    pub frame: usize,
+    pub symmetry: Symmetry,
 }
 
-/// A batch as the network gets it.
-pub fn window(samples: &dyn Samples, settings: &Train, random: &mut Random) -> Result<Vec<Vec<f32>>> {
-    let mut window = samples.draw(settings.batch, random)?;
-    if settings.noise > 0.0 {
-        window[0].iter_mut().for_each(|value| *value += settings.noise as f32 * random.sample::<f32, _>(StandardNormal));
+impl Pick {
+    pub fn plain(frame: usize) -> Self {
+        Self { frame, symmetry: Symmetry::IDENTITY }
     }
-    Ok(window)
+}
+
+/// Equally long clips, whose frames are numbered straight through.
+pub trait Samples: Sync {
+    fn frames(&self) -> usize;
+
+    /// A frame that has `ahead` more in its clip.
+    fn pick(&self, ahead: usize, random: &mut Random) -> Pick;
+
+    /// Normalised, one after another.
+    fn read(&self, picks: &[Pick]) -> Result<Vec<f32>>;
+
+    fn normalisation(&self) -> &Normalisation;
 }
 
 /// The training frames, each window under a symmetry of its own.
@@ -29,58 +39,51 @@ pub struct Frames<'a> {
     data: &'a Dataset,
     record: &'a DataRecord,
     pub(super) symmetries: SymmetryGroup,
-    /// Frames after the first in a window. With none, the input is also the target.
-    ahead: usize,
 }
 
-/// A frame of the data, transformed.
-type Pick = (usize, usize, Symmetry);
-
 impl<'a> Frames<'a> {
-    pub fn new(data: &'a Dataset, record: &'a DataRecord, augment: bool, ahead: usize) -> Result<Self> {
+    pub fn new(data: &'a Dataset, record: &'a DataRecord, augment: bool) -> Result<Self> {
         let symmetries = if augment { SymmetryGroup::of(&data.layout)? } else { SymmetryGroup::trivial() };
-        Ok(Self { data, record, symmetries, ahead })
+        Ok(Self { data, record, symmetries })
     }
 
-    pub(super) fn clips(&self) -> &[Clip] {
+    fn clips(&self) -> &[Clip] {
         &self.record.split.train
     }
 
-    pub(super) fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
+    pub(super) fn clip_len(&self) -> usize {
+        self.clips()[0].frames
+    }
+}
+
+impl Samples for Frames<'_> {
+    fn frames(&self) -> usize {
+        self.clips().len() * self.clip_len()
+    }
+
+    fn pick(&self, ahead: usize, random: &mut Random) -> Pick {
+        let frame = random.random_range(0..self.clips().len()) * self.clip_len()
+            + random.random_range(0..self.clip_len() - ahead);
+        Pick { frame, symmetry: self.symmetries.draw(random) }
+    }
+
+    fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
         let len = self.data.layout.frame_len();
         let mut values = vec![0.0; picks.len() * len];
         values.par_chunks_mut(len).zip(picks).try_for_each_init(
             || vec![0.0; len],
-            |stored, (frame, (trajectory, time, symmetry))| {
-                self.data.read(*trajectory, *time, stored)?;
-                symmetry.apply(&self.data.layout.grid, stored, frame);
+            |stored, (frame, pick)| {
+                let clip = self.clips()[pick.frame / self.clip_len()];
+                self.data.read(clip.trajectory, clip.start + pick.frame % self.clip_len(), stored)?;
+                pick.symmetry.apply(&self.data.layout.grid, stored, frame);
                 self.record.normalisation.apply(frame);
                 anyhow::Ok(())
             },
         )?;
         Ok(values)
     }
-}
 
-impl Samples for Frames<'_> {
-    fn draw(&self, batch: usize, random: &mut Random) -> Result<Vec<Vec<f32>>> {
-        let pick = |_| {
-            let clip = self.clips()[random.random_range(0..self.clips().len())];
-            (
-                clip.trajectory,
-                clip.start + random.random_range(0..clip.frames - self.ahead),
-                self.symmetries.draw(random),
-            )
-        };
-        let starts: Vec<Pick> = (0..batch).map(pick).collect();
-        let later = |step| {
-            starts.iter().map(|&(trajectory, time, symmetry)| (trajectory, time + step, symmetry)).collect::<Vec<_>>()
-        };
-        let mut window = (0..=self.ahead).map(|step| self.read(&later(step))).collect::<Result<Vec<_>>>()?;
-        if self.ahead == 0 {
-            window.push(window[0].clone());
-        }
-        Ok(window)
+    fn normalisation(&self) -> &Normalisation {
+        &self.record.normalisation
     }
 }
-

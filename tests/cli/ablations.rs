@@ -13,16 +13,24 @@ fn every_strategy_and_baseline_learns_and_compare_lists_them() {
     let reports = ["two-stage", "combined", "autoregressive"].map(|strategy| {
         let command = format!("run own.toml {budget} --set strategy={strategy} --set run={strategy}");
         let report = sandbox.json(&command);
-        assert!(score(&report, "latent", "rel_l2") < 0.5 * score(&report, "persistence", "rel_l2"), "{strategy}: {report}");
+        assert!(
+            score(&report, "latent", "rel_l2") < 0.5 * score(&report, "persistence", "rel_l2"),
+            "{strategy}: {report}"
+        );
         assert_eq!(sandbox.path(&format!("{strategy}/autoencoder")).exists(), strategy == "two-stage");
         assert!(sandbox.attempt(&command).2.contains("already trained"));
         report
     });
-    assert!(reports.iter().all(|report| score(report, "latent", "parameters") == score(&reports[0], "latent", "parameters")));
+    assert!(
+        reports
+            .iter()
+            .all(|report| score(report, "latent", "parameters") == score(&reports[0], "latent", "parameters"))
+    );
     // Only the combined loss asks for reconstruction.
     assert!(score(&reports[1], "reconstruction", "rel_l2") < 0.5 * score(&reports[2], "reconstruction", "rel_l2"));
 
-    let resnet = "--set resnet.width=16 --set resnet.blocks=1 --set resnet.dilations=[1,2] --set resnet.train.steps=100";
+    let resnet =
+        "--set resnet.width=16 --set resnet.blocks=1 --set resnet.dilations=[1,2] --set resnet.train.steps=100";
     let baseline = sandbox.json(&format!("bench-resnet own.toml {resnet} --set run=<b>é"));
     assert!(score(&baseline, "resnet", "rel_l2") < 0.5 * score(&baseline, "persistence", "rel_l2"), "{baseline}");
     assert_eq!(score(&baseline, "resnet", "parameters"), f64::from(19 * 16 + 2 * 145 * 16 + 145 * 2));
@@ -34,8 +42,14 @@ fn every_strategy_and_baseline_learns_and_compare_lists_them() {
     let table = sandbox.text("compare autoregressive <b>é");
     assert!(table.contains("<b>é: resnet") && table.matches("persistence").count() == 1, "{table}");
 
-    sandbox.refuses(&format!("run own.toml {budget} --set strategy=combined --set run=autoregressive"), &["strategy", "--overwrite"]);
-    sandbox.refuses(&format!("run own.toml {budget} --set strategy=combined --set run=combined --set autoencoder.groups=1"), &["autoencoder.groups"]);
+    sandbox.refuses(
+        &format!("run own.toml {budget} --set strategy=combined --set run=autoregressive"),
+        &["strategy", "--overwrite"],
+    );
+    sandbox.refuses(
+        &format!("run own.toml {budget} --set strategy=combined --set run=combined --set autoencoder.groups=1"),
+        &["autoencoder.groups"],
+    );
     sandbox.refuses("train-ae own.toml --set strategy=combined", &["train-prop"]);
     sandbox.text("train-ae own.toml --set seed=1 --set run=other");
     sandbox.refuses("compare combined other", &["different test data", "--data"]);
@@ -53,8 +67,14 @@ fn trained(sandbox: &Sandbox, run: &str, settings: &str) -> Vec<f32> {
 fn a_batch_in_several_passes_gives_the_same_model() {
     let sandbox = waves();
     let whole = trained(&sandbox, "whole", "--set fno.train.unroll=3");
-    assert!(relative_error(&trained(&sandbox, "parts", "--set fno.train.unroll=3 --set fno.train.micro_batch=2"), &whole) < 1e-5);
-    assert!(relative_error(&trained(&sandbox, "smaller", "--set fno.train.unroll=3 --set fno.train.batch=2"), &whole) > 1e-3);
+    assert!(
+        relative_error(&trained(&sandbox, "parts", "--set fno.train.unroll=3 --set fno.train.micro_batch=2"), &whole)
+            < 1e-5
+    );
+    assert!(
+        relative_error(&trained(&sandbox, "smaller", "--set fno.train.unroll=3 --set fno.train.batch=2"), &whole)
+            > 1e-3
+    );
     let timing = sandbox.json("bench own.toml --network fno --batch 12 --set fno.train.micro_batch=5");
     assert_eq!(timing["networks"]["fno"]["passes"], 3);
 }
@@ -64,6 +84,9 @@ fn pushforward_and_noise_change_what_is_learnt() {
     let sandbox = waves();
     let (single, unrolled) = (trained(&sandbox, "a", ""), trained(&sandbox, "b", "--set fno.train.unroll=2"));
     assert_eq!(trained(&sandbox, "c", "--set fno.train.pushforward=true"), single);
-    assert!(relative_error(&trained(&sandbox, "d", "--set fno.train.unroll=2 --set fno.train.pushforward=true"), &unrolled) > 1e-3);
+    assert!(
+        relative_error(&trained(&sandbox, "d", "--set fno.train.unroll=2 --set fno.train.pushforward=true"), &unrolled)
+            > 1e-3
+    );
     assert!(relative_error(&trained(&sandbox, "e", "--set fno.train.noise=0.5"), &single) > 1e-3);
 }

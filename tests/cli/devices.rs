@@ -4,9 +4,20 @@ use crate::support::Sandbox;
 fn devices_lists_the_cpu_and_checks_its_kernels() {
     let sandbox = Sandbox::new();
     let listed = sandbox.json("devices");
-    assert!(listed["devices"].as_array().unwrap().iter().any(|entry| entry["device"] == "cpu" && entry["precision"] == "f32"));
+    assert!(
+        listed["devices"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|entry| entry["device"] == "cpu" && entry["precision"] == "f32")
+    );
     let checked = sandbox.json("devices --check --set device=cpu");
-    let errors: Vec<f64> = checked["devices"][0]["checks"].as_array().unwrap().iter().map(|check| check["error"].as_f64().unwrap()).collect();
+    let errors: Vec<f64> = checked["devices"][0]["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|check| check["error"].as_f64().unwrap())
+        .collect();
     assert!(errors.len() == 8 && errors.iter().all(|&error| error < 1e-5) && errors.iter().any(|&error| error > 0.0));
     sandbox.refuses("bench tiny.toml --set precision=bf16", &["bf16", "GPU"]);
 }
@@ -24,7 +35,8 @@ mod gpu {
 
     fn rough_waves() -> Sandbox {
         let sandbox = Sandbox::new();
-        let value = |index @ [n, t, x, y, _]: [usize; 5]| wave(index) + 0.2 * ((n * 7 + t * 3 + x * x + y * x) as f32).sin();
+        let value =
+            |index @ [n, t, x, y, _]: [usize; 5]| wave(index) + 0.2 * ((n * 7 + t * 3 + x * x + y * x) as f32).sin();
         sandbox.save("own.npy", &WAVES, &array(WAVES, value));
         sandbox
     }
@@ -41,22 +53,34 @@ mod gpu {
     #[ignore = "needs a GPU; .ci/run provides lavapipe"]
     fn it_trains_the_same_models_as_the_cpu() {
         let (sandbox, gpu) = (rough_waves(), gpu());
-        let common = "own.toml --set data.boundary=[periodic,wall] --set autoencoder.decoder.modes=[2] --set fno.train.micro_batch=1";
+        let common = "own.toml --set data.boundary=[periodic,wall] --set data.symmetries=shifts --set autoencoder.decoder.modes=[2] --set fno.train.micro_batch=1";
         let train = |run: &str, device: &str, steps: usize, more: &str| {
-            let budgets = STAGES.map(|stage| format!("--set {stage}.train.steps={steps} --set {stage}.train.warmup=0")).join(" ");
+            let budgets =
+                STAGES.map(|stage| format!("--set {stage}.train.steps={steps} --set {stage}.train.warmup=0")).join(" ");
             let settings = format!("{common} {more} {budgets} --set run={run} --set device={device}");
             let (status, _, log) = sandbox.attempt(&format!("run {settings}"));
-            assert!(status == Some(0) && log.contains("the CPU") == (device == "cpu") && !log.contains("slower"), "{log}");
+            assert!(
+                status == Some(0) && log.contains("the CPU") == (device == "cpu") && !log.contains("slower"),
+                "{log}"
+            );
             (sandbox.json(&format!("bench-fno {settings}")), STAGES.map(|stage| sandbox.weights(run, stage)))
         };
-        for (style, attention, precision, tolerance) in [("paper", "true", "f32", 1e-4), ("compact", "factorized", "bf16", 2e-2)] {
-            let network = format!("--set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}", style == "compact");
+        for (style, attention, precision, tolerance) in
+            [("paper", "true", "f32", 1e-4), ("compact", "factorized", "bf16", 2e-3)]
+        {
+            let network = format!(
+                "--set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}",
+                style == "compact"
+            );
             let (_, start) = train(&format!("{style}-start"), "cpu", 1, &network);
             let (cpu_report, on_cpu) = train(&format!("{style}-cpu"), "cpu", 4, &network);
             let (report, on_gpu) = train(style, &gpu, 4, &format!("{network} --set precision={precision}"));
             for (index, stage) in STAGES.iter().enumerate() {
-                let [difference, travelled] = [&on_gpu, &start].map(|weights| relative_error(&weights[index], &on_cpu[index]));
-                println!("{precision} {stage}: the devices differ by {difference:.1e}; three steps move the weights by {travelled:.1e}");
+                let [difference, travelled] =
+                    [&on_gpu, &start].map(|weights| relative_error(&weights[index], &on_cpu[index]));
+                println!(
+                    "{precision} {stage}: the devices differ by {difference:.1e}; three steps move the weights by {travelled:.1e}"
+                );
                 assert!(difference < tolerance && travelled > 4.0 * difference && travelled > 1e-2);
             }
             for model in ["latent", "fno", "reconstruction"] {
@@ -73,7 +97,9 @@ mod gpu {
         let (sandbox, gpu) = (rough_waves(), gpu());
         let train = |run: &str, device: &str| {
             let adam = "--set fno.train.learning_rate=1e-4 --set fno.train.muon_learning_rate=1e-4";
-            format!("bench-fno own.toml --set fno.train.steps=400 {adam} --set precision=f32 --set run={run} --set device={device}")
+            format!(
+                "bench-fno own.toml --set fno.train.steps=400 {adam} --set fno.train.noise=0.1 --set precision=f32 --set run={run} --set device={device}"
+            )
         };
         sandbox.text(&train("whole", "cpu"));
         for (run, first, second) in [("there", "cpu", &*gpu), ("back", &*gpu, "cpu")] {

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::simd::*;
 use super::{Buffer, TASK_LEN};
 use crate::ops::Activation;
-use crate::ops::cpu::kernel::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals};
 
 /// The value and the slope. The compiler drops whichever is unused.
 #[inline(always)]
@@ -58,7 +58,7 @@ impl Kernel for Activate {
         (output, ())
     }
 
-    fn backward(&self, Operands { input, .. }: Operands, (): &(), grad: &[f32], _: bool) -> [Option<Buffer>; 3] {
+    fn backward(&self, Operands { input, .. }: Operands, (): &(), grad: &[f32], _: Totals, _: bool) -> Option<Buffer> {
         let mut input_grad = Buffer::dirty(input.len());
         (input_grad.par_chunks_mut(TASK_LEN), input.par_chunks(TASK_LEN), grad.par_chunks(TASK_LEN))
             .into_par_iter()
@@ -67,6 +67,6 @@ impl Kernel for Activate {
                     store(evaluate(simd, self.activation, load(simd, x, start)).1 * load(simd, dy, start), dx, start);
                 });
             });
-        [Some(input_grad), None, None]
+        Some(input_grad)
     }
 }

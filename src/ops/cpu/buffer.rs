@@ -49,12 +49,6 @@ impl Buffer {
         buffer
     }
 
-    pub fn zeros(len: usize) -> Self {
-        let mut buffer = Self::dirty(len);
-        buffer.fill(0.0);
-        buffer
-    }
-
     pub fn copy_of(values: &[f32]) -> Self {
         let mut buffer = Self::dirty(values.len());
         buffer.copy_from_slice(values);

@@ -2,10 +2,9 @@
 
 use rayon::prelude::*;
 
-use super::conv::column_sums;
-use super::kernel::{Kernel, Operands};
-use super::simd::accumulate;
 use super::Buffer;
+use super::kernel::{Kernel, Operands, Totals, add};
+use super::simd::accumulate;
 
 #[derive(Debug)]
 pub struct AddCells {
@@ -25,7 +24,15 @@ impl Kernel for AddCells {
         (output, ())
     }
 
-    fn backward(&self, Operands { weight, .. }: Operands, (): &(), grad: &[f32], _: bool) -> [Option<Buffer>; 3] {
-        [Some(Buffer::copy_of(grad)), Some(column_sums(grad, weight.len())), None]
+    fn backward(
+        &self,
+        Operands { weight, .. }: Operands,
+        (): &(),
+        grad: &[f32],
+        [total, _]: Totals,
+        _: bool,
+    ) -> Option<Buffer> {
+        grad.chunks(weight.len()).for_each(|sample| add(total, sample));
+        Some(Buffer::copy_of(grad))
     }
 }

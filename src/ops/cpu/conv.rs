@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::simd::*;
 use super::{Buffer, TASK_LEN, direct, task_len, winograd};
 use crate::ops::ConvAxis;
-use crate::ops::cpu::kernel::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals, add};
 
 #[derive(Debug)]
 pub struct Conv {
@@ -51,18 +51,30 @@ impl Kernel for Conv {
         (algorithm(self, operands, addend), ())
     }
 
-    fn backward(&self, operands: Operands, (): &(), grad: &[f32], input_wanted: bool) -> [Option<Buffer>; 3] {
+    fn backward(
+        &self,
+        operands: Operands,
+        (): &(),
+        grad: &[f32],
+        [weight, bias]: Totals,
+        input_wanted: bool,
+    ) -> Option<Buffer> {
         let (input_grad, weight_grad) = if self.uses_winograd() {
             let (input_grad, weight_grad) = winograd::backward(self, operands, grad);
             (Some(input_grad), weight_grad)
         } else {
             direct::backward(self, operands, grad, input_wanted)
         };
-        [input_grad, Some(weight_grad), (!operands.bias.is_empty()).then(|| column_sums(grad, self.outputs))]
+        add(weight, &weight_grad);
+        if !bias.is_empty() {
+            add_column_sums(grad, bias);
+        }
+        input_grad
     }
 }
 
-pub(super) fn column_sums(matrix: &[f32], cols: usize) -> Buffer {
+fn add_column_sums(matrix: &[f32], total: &mut [f32]) {
+    let cols = total.len();
     let parts = matrix.par_chunks(task_len(cols)).map(|rows| {
         let mut sums = vec![0.0; cols.next_multiple_of(LANES)];
         vectorised!(simd => for row in rows.chunks_exact(cols) {
@@ -72,11 +84,9 @@ pub(super) fn column_sums(matrix: &[f32], cols: usize) -> Buffer {
         });
         sums
     });
-    let mut total = Buffer::zeros(cols);
     for part in parts.collect::<Vec<_>>() {
-        accumulate(&mut total, &part);
+        accumulate(total, &part);
     }
-    total
 }
 
 /// Adds up equally long buffers, in order.

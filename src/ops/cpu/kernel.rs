@@ -30,17 +30,21 @@ pub trait Kernel: Debug + Send + 'static {
 
     fn forward(&self, operands: Operands, addend: Option<&[f32]>) -> (Buffer, Self::Saved);
 
-    /// The gradients of input, weight and bias. The first may be left out unless `input_wanted`.
+    /// Adds the gradients of weight and bias to `totals`. Returns the input's, which it may leave out unless `input_wanted`.
     fn backward(
         &self,
         operands: Operands,
         saved: &Self::Saved,
         grad: &[f32],
+        totals: Totals,
         input_wanted: bool,
-    ) -> [Option<Buffer>; 3];
+    ) -> Option<Buffer>;
 }
 
-/// `weights` are the kernel's weight and bias.
+/// As long as the weight and the bias.
+pub type Totals<'a> = [&'a mut [f32]; 2];
+
+/// `weights` are the kernel's weight and bias, of one store.
 pub fn apply(kernel: impl Kernel, input: Field, weights: [Option<Weight<1>>; 2], addend: Option<Field>) -> Field {
     autodiff::apply(Bound { kernel, weights }, input, addend)
 }
@@ -53,8 +57,9 @@ struct Bound<K> {
 
 impl<K> Bound<K> {
     fn with_operands<T>(&self, input: &FlexTensor, work: impl FnOnce(Operands) -> T) -> T {
-        let stores = (self.weights.each_ref())
-            .map(|weight| weight.as_ref().map(|weight| (storage::<Flex, 1>(weight.store.values.clone()), &weight.range)));
+        let stores = (self.weights.each_ref()).map(|weight| {
+            weight.as_ref().map(|weight| (storage::<Flex, 1>(weight.store.values.clone()), &weight.range))
+        });
         let [weight, bias] = (stores.each_ref())
             .map(|store| store.as_ref().map_or(&[][..], |(values, range)| &floats(values)[range.start..range.end]));
         work(Operands { input: floats(input), weight, bias })
@@ -81,15 +86,18 @@ impl<K: Kernel> Operation<Flex> for Bound<K> {
         wanted: InputGradient<FlexTensor>,
     ) -> Option<FlexTensor> {
         let input_wanted = matches!(wanted, InputGradient::AddedTo(_));
-        let [input_grad, weight_grads @ ..] =
-            self.with_operands(input, |operands| self.kernel.backward(operands, saved, floats(grad), input_wanted));
-        for (weight, result) in self.weights.iter().zip(weight_grads) {
-            if let (Some(Weight { store, range, .. }), Some(result)) = (weight, result)
-                && let Some(training) = &store.training
-            {
-                edit(&mut training.gradient(), |total| add(&mut total[range.clone()], &result));
+        let run = |totals: Totals| {
+            self.with_operands(input, |operands| {
+                self.kernel.backward(operands, saved, floats(grad), totals, input_wanted)
+            })
+        };
+        let ranges = self.weights.each_ref().map(|weight| weight.as_ref().map_or(0..0, |weight| weight.range.clone()));
+        let input_grad = match self.weights[0].as_ref().and_then(|weight| weight.store.training.as_ref()) {
+            Some(training) => {
+                edit(&mut training.gradient(), |flat| run(flat.get_disjoint_mut(ranges).expect("parameters are apart")))
             }
-        }
+            None => run(ranges.map(|range| vec![0.0; range.len()]).each_mut().map(Vec::as_mut_slice)),
+        };
         let InputGradient::AddedTo(earlier) = wanted else { return None };
         let mut input_grad = input_grad?;
         earlier.inspect(|earlier| add(&mut input_grad, floats(earlier)));
@@ -97,6 +105,6 @@ impl<K: Kernel> Operation<Flex> for Bound<K> {
     }
 }
 
-fn add(total: &mut [f32], part: &[f32]) {
+pub fn add(total: &mut [f32], part: &[f32]) {
     total.par_chunks_mut(TASK_LEN).zip(part.par_chunks(TASK_LEN)).for_each(|(total, part)| accumulate(total, part));
 }

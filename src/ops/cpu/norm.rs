@@ -6,7 +6,7 @@ use super::activation::evaluate;
 use super::simd::*;
 use super::{Buffer, task_len};
 use crate::ops::Activation;
-use crate::ops::cpu::kernel::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals};
 use crate::ops::norm::EPSILON;
 
 #[derive(Debug)]
@@ -159,18 +159,21 @@ impl Kernel for Norm {
         (output, saved)
     }
 
-    fn backward(&self, operands: Operands, saved: &Self::Saved, grad: &[f32], _: bool) -> [Option<Buffer>; 3] {
+    fn backward(
+        &self,
+        operands: Operands,
+        saved: &Self::Saved,
+        grad: &[f32],
+        totals: Totals,
+        _: bool,
+    ) -> Option<Buffer> {
         let len = self.sample_len();
         let mut input_grad = Buffer::dirty(grad.len());
         let samples = (input_grad.par_chunks_mut(len), operands.input.par_chunks(len), grad.par_chunks(len), saved);
         let parts = samples.into_par_iter().map(|(dx, input, dy, statistics)| {
             self.sample_backward(Operands { input, ..operands }, statistics, dy, dx)
         });
-        let [scale_grad, shift_grad] = self.total(parts.collect()).map(|sums| {
-            let mut buffer = Buffer::dirty(sums.len());
-            buffer.copy_from_slice(&sums);
-            Some(buffer)
-        });
-        [Some(input_grad), scale_grad, shift_grad]
+        totals.into_iter().zip(self.total(parts.collect())).for_each(|(total, sums)| accumulate(total, &sums));
+        Some(input_grad)
     }
 }

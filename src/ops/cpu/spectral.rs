@@ -9,7 +9,7 @@ use super::buffer::Interleaved;
 use super::matmul::{Matrix, Target, product};
 use super::simd::*;
 use super::{Buffer, dft};
-use crate::ops::cpu::kernel::{Kernel, Operands};
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals};
 use crate::ops::spectral::{Pass, kept_modes, passes};
 
 #[derive(Debug)]
@@ -124,11 +124,12 @@ impl Kernel for Spectral {
         Operands { weight, .. }: Operands,
         spectrum: &Self::Saved,
         grad: &[f32],
+        [weight_grad, _]: Totals,
         input_wanted: bool,
-    ) -> [Option<Buffer>; 3] {
+    ) -> Option<Buffer> {
         let (inputs, outputs) = (self.shape[4], self.outputs);
         let Spectrum(grad) = self.analyse(grad, outputs);
-        let (mut weight_grad, mut unmixed) = (Buffer::dirty(weight.len()), Buffer::dirty(spectrum.0.len()));
+        let mut unmixed = Buffer::dirty(spectrum.0.len());
         let (shared, mode_len) = (Interleaved::new(&mut unmixed), inputs * 2 * outputs);
         weight_grad.par_chunks_mut(mode_len).zip(weight.par_chunks(mode_len)).enumerate().for_each_init(
             || (self.scratch(inputs), self.scratch(2 * outputs)),
@@ -144,7 +145,11 @@ impl Kernel for Spectral {
                     }
                 }
                 let products = Matrix::new(products, self.rows(), 2 * outputs);
-                product(self.read_mode(spectrum, mode, inputs, x).transposed(), products, Target::set(dw, 2 * outputs));
+                product(
+                    self.read_mode(spectrum, mode, inputs, x).transposed(),
+                    products,
+                    Target { values: dw, row_stride: 2 * outputs, add: true },
+                );
                 product(products, Matrix::new(weight, inputs, 2 * outputs).transposed(), Target::set(x, inputs));
                 for (row, dx) in x.chunks_exact(inputs).enumerate() {
                     // SAFETY: this task alone has this mode of each row.
@@ -152,6 +157,6 @@ impl Kernel for Spectral {
                 }
             },
         );
-        [input_wanted.then(|| self.synthesise(&Spectrum(unmixed), inputs, None)), Some(weight_grad), None]
+        input_wanted.then(|| self.synthesise(&Spectrum(unmixed), inputs, None))
     }
 }

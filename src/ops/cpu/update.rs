@@ -17,7 +17,9 @@ pub fn update(
 ) -> bool {
     edit(gradient, |gradient| {
         edit(values, |values| {
-            edit(first, |first| edit(second, |second| update_flat(segments, [gradient, values, first, second], settings)))
+            edit(first, |first| {
+                edit(second, |second| update_flat(segments, [gradient, values, first, second], settings))
+            })
         })
     })
 }
@@ -29,15 +31,16 @@ fn update_flat(segments: &[Segment], mut rest: [&mut [f32]; 4], settings: &Updat
         return false;
     }
     let parameters = segments.iter().rev().map(|(range, rule)| {
-        let own = rest.each_mut().map(|rest| &mut rest.split_off_mut(range.start..).expect("segments ascend")[..range.len()]);
+        let own =
+            rest.each_mut().map(|rest| &mut rest.split_off_mut(range.start..).expect("segments ascend")[..range.len()]);
         (Step { settings, rule: *rule, scale: settings.gradient_scale(norm) }, own)
     });
-    parameters.collect::<Vec<_>>().into_par_iter().with_max_len(1).for_each(|(step, [gradient, value, first, second])| {
-        match step.rule {
+    parameters.collect::<Vec<_>>().into_par_iter().with_max_len(1).for_each(
+        |(step, [gradient, value, first, second])| match step.rule {
             Rule::AdamW => step.adam(gradient, value, first, second),
             Rule::Muon { inputs, outputs } => step.muon(gradient, value, first, inputs, outputs),
-        }
-    });
+        },
+    );
     true
 }
 
@@ -52,21 +55,20 @@ impl Step<'_> {
     fn adam(&self, gradient: &mut [f32], value: &mut [f32], first: &mut [f32], second: &mut [f32]) {
         let ([beta1, beta2], corrections) = (self.settings.betas, self.settings.corrections());
         let (retention, rate) = self.settings.retention_and_rate(self.rule);
-        let [gradient, value, first, second] = [gradient, value, first, second].map(|values| values.par_chunks_mut(TASK_LEN));
-        (gradient, value, first, second).into_par_iter().for_each(
-            |(gradient, value, first, second)| {
-                vectorised!(simd => for start in starts(gradient.len()) {
-                    let gradient = load(simd, gradient, start) * self.scale;
-                    let mean = load(simd, first, start).mul_add(beta1, gradient * (1.0 - beta1));
-                    let square = load(simd, second, start).mul_add(beta2, gradient * gradient * (1.0 - beta2));
-                    let change = mean * (-rate * corrections[0]) / ((square * corrections[1]).sqrt() + ADAM_EPSILON);
-                    store(mean, first, start);
-                    store(square, second, start);
-                    store(load(simd, value, start).mul_add(retention, change), value, start);
-                });
-                gradient.fill(0.0);
-            },
-        );
+        let [gradient, value, first, second] =
+            [gradient, value, first, second].map(|values| values.par_chunks_mut(TASK_LEN));
+        (gradient, value, first, second).into_par_iter().for_each(|(gradient, value, first, second)| {
+            vectorised!(simd => for start in starts(gradient.len()) {
+                let gradient = load(simd, gradient, start) * self.scale;
+                let mean = load(simd, first, start).mul_add(beta1, gradient * (1.0 - beta1));
+                let square = load(simd, second, start).mul_add(beta2, gradient * gradient * (1.0 - beta2));
+                let change = mean * (-rate * corrections[0]) / ((square * corrections[1]).sqrt() + ADAM_EPSILON);
+                store(mean, first, start);
+                store(square, second, start);
+                store(load(simd, value, start).mul_add(retention, change), value, start);
+            });
+            gradient.fill(0.0);
+        });
     }
 
     fn muon(&self, gradient: &mut [f32], value: &mut [f32], momentum: &mut [f32], rows: usize, cols: usize) {

@@ -32,7 +32,11 @@ fn evaluate(x: f32, #[comptime] activation: Activation) -> (f32, f32) {
 
 /// The values, or else the `slopes`.
 #[cube]
-pub fn evaluate_all<N: Size>(x: Vector<f32, N>, #[comptime] activation: Activation, #[comptime] slopes: bool) -> Vector<f32, N> {
+pub fn evaluate_all<N: Size>(
+    x: Vector<f32, N>,
+    #[comptime] activation: Activation,
+    #[comptime] slopes: bool,
+) -> Vector<f32, N> {
     let mut results = x;
     #[unroll]
     for lane in 0..N::value() {
@@ -83,7 +87,13 @@ impl Operation<Cube> for Activate {
         (self.launch(input, None, addend), ())
     }
 
-    fn backward(&self, input: &CubeTensor, (): &(), grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+    fn backward(
+        &self,
+        input: &CubeTensor,
+        (): &(),
+        grad: &CubeTensor,
+        wanted: InputGradient<CubeTensor>,
+    ) -> Option<CubeTensor> {
         let InputGradient::AddedTo(earlier) = wanted else { return None };
         Some(self.launch(input, Some(grad), earlier.as_ref()))
     }

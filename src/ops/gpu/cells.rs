@@ -43,10 +43,17 @@ impl Operation<Cube> for AddCells {
         (output, ())
     }
 
-    fn backward(&self, _: &CubeTensor, (): &(), grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+    fn backward(
+        &self,
+        _: &CubeTensor,
+        (): &(),
+        grad: &CubeTensor,
+        wanted: InputGradient<CubeTensor>,
+    ) -> Option<CubeTensor> {
         let (start, stride) = (self.table.range.start, self.table.range.len());
         if let Some(total) = self.table.gradient() {
-            Rows { source: grad, start: 0, count: len(grad) / stride, stride }.add_to(&total, [(start, stride), (0, 0)]);
+            Rows { source: grad, start: 0, count: len(grad) / stride, stride }
+                .add_to(&total, [(start, stride), (0, 0)]);
         }
         let InputGradient::AddedTo(earlier) = wanted else { return None };
         Some(earlier.into_iter().fold(grad.clone(), add))

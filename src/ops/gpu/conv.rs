@@ -53,19 +53,23 @@ impl Conv {
 
     /// A buffer with `[phase, tap, in, out]`, and where that starts.
     fn weights(&self, phases: &Phases) -> (CubeTensor, usize) {
-        let ([taps, inputs, outputs], weights, start) = (self.weight.shape, self.weight.rounded(), self.weight.range.start);
+        let ([taps, inputs, outputs], weights, start) =
+            (self.weight.shape, self.weight.rounded(), self.weight.range.start);
         let Some(mix) = self.mix(phases, weights.dtype) else { return (weights, start) };
         let (slots, entries) = (len(&mix) / taps, inputs * outputs);
         let mixed = empty(&weights, [slots, entries], weights.dtype);
-        let (left, right) = (Matrix::dense(&mix, slots, taps), Matrix::new(&weights, start, Layout::dense(taps, entries)));
-        Product { left, right, size: [slots, entries, taps], batches: 1 }.write(Matrix::dense(&mixed, slots, entries), Extras::default());
+        let (left, right) =
+            (Matrix::dense(&mix, slots, taps), Matrix::new(&weights, start, Layout::dense(taps, entries)));
+        Product { left, right, size: [slots, entries, taps], batches: 1 }
+            .write(Matrix::dense(&mixed, slots, entries), Extras::default());
         (mixed, 0)
     }
 
     fn input_gradient(&self, input: &CubeTensor, grad: &CubeTensor, extras: Extras) -> CubeTensor {
         let ([_, inputs, outputs], phases) = (self.weight.shape, Phases::new(self.axes, self.extent, true));
         let ((weights, start), terms, result) = (self.weights(&phases), phases.taps() * outputs, empty_like(input));
-        let by_input = [Steps::even(terms * inputs), Steps::even(outputs), Steps::nested(outputs, 1, (inputs * outputs) as isize)];
+        let by_input =
+            [Steps::even(terms * inputs), Steps::even(outputs), Steps::nested(outputs, 1, (inputs * outputs) as isize)];
         Product {
             left: Matrix::new(grad, 0, phases.read(outputs)),
             right: Matrix::new(&weights, start, Layout::Strided(by_input)).transposed(),
@@ -91,11 +95,14 @@ impl Conv {
         let phase_len = phases.taps() * entries + bias.1;
         let stride = phases.count() * phase_len;
         let rows = Rows { source: &parts, start: 0, count: len(&parts) / stride, stride };
-        let Some(mix) = self.mix(&phases, DType::F32) else { return rows.add_to(total, [(start, taps * entries), bias]) };
+        let Some(mix) = self.mix(&phases, DType::F32) else {
+            return rows.add_to(total, [(start, taps * entries), bias]);
+        };
 
         let (sums, slots) = (empty(total, [stride], DType::F32), len(&mix) / taps);
         rows.write_to(&sums, stride);
-        let by_slot = [Steps::even(0), Steps::nested(phases.taps(), entries as isize, phase_len as isize), Steps::even(1)];
+        let by_slot =
+            [Steps::even(0), Steps::nested(phases.taps(), entries as isize, phase_len as isize), Steps::even(1)];
         Product {
             left: Matrix::dense(&mix, slots, taps).transposed(),
             right: Matrix::new(&sums, 0, Layout::Strided(by_slot)),
@@ -104,7 +111,8 @@ impl Conv {
         }
         .add_to(Matrix::new(total, start, Layout::dense(taps, entries)));
         if self.bias.is_some() {
-            Rows { source: &sums, start: phase_len - outputs, count: phases.count(), stride: phase_len }.add_to(total, [bias, (0, 0)]);
+            Rows { source: &sums, start: phase_len - outputs, count: phases.count(), stride: phase_len }
+                .add_to(total, [bias, (0, 0)]);
         }
     }
 }
@@ -140,17 +148,28 @@ impl Operation<Cube> for Chain {
         let (mut field, mut saved) = (input.clone(), Vec::new());
         for conv in earlier {
             let after = conv.empty_output(&field);
-            let before = conv.output(&field, Extras { activated: Some((self.activation, &after)), ..Extras::default() });
+            let before =
+                conv.output(&field, Extras { activated: Some((self.activation, &after)), ..Extras::default() });
             field = after.clone();
             saved.push([before, after]);
         }
         (last.output(&field, Extras::adding(addend)), saved)
     }
 
-    fn backward(&self, input: &CubeTensor, saved: &Self::Saved, grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+    fn backward(
+        &self,
+        input: &CubeTensor,
+        saved: &Self::Saved,
+        grad: &CubeTensor,
+        wanted: InputGradient<CubeTensor>,
+    ) -> Option<CubeTensor> {
         let grad = self.convs[1..].iter().zip(saved).rev().fold(grad.clone(), |grad, (conv, [before, after])| {
             conv.add_weight_gradients(after, &grad);
-            conv.input_gradient(after, &grad, Extras { partner: Some((Partner::Slope(self.activation), before)), ..Extras::default() })
+            conv.input_gradient(
+                after,
+                &grad,
+                Extras { partner: Some((Partner::Slope(self.activation), before)), ..Extras::default() },
+            )
         });
         self.convs[0].add_weight_gradients(input, &grad);
         let InputGradient::AddedTo(earlier) = wanted else { return None };

@@ -49,15 +49,44 @@ impl Operation<Cube> for Loss {
         // SAFETY: the buffers have the shapes above, and the input that of the target.
         unsafe {
             let (count, target) = (cubes(client, batch * parts), buffer(&self.target));
-            sum_squares::launch_unchecked(client, count, units(), width, buffer(input), target, buffer(&sums), batch, vectors, parts);
+            sum_squares::launch_unchecked(
+                client,
+                count,
+                units(),
+                width,
+                buffer(input),
+                target,
+                buffer(&sums),
+                batch,
+                vectors,
+                parts,
+            );
             let [sums, losses, slopes] = [&sums, &losses, &slopes].map(buffer);
             let share = ((vectors * width) as f32).recip();
-            finish::launch_unchecked(client, cubes(client, batch), units(), sums, losses, slopes, batch, parts, share, weight, relative);
+            finish::launch_unchecked(
+                client,
+                cubes(client, batch),
+                units(),
+                sums,
+                losses,
+                slopes,
+                batch,
+                parts,
+                share,
+                weight,
+                relative,
+            );
         }
         (losses, slopes)
     }
 
-    fn backward(&self, input: &CubeTensor, slopes: &CubeTensor, grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+    fn backward(
+        &self,
+        input: &CubeTensor,
+        slopes: &CubeTensor,
+        grad: &CubeTensor,
+        wanted: InputGradient<CubeTensor>,
+    ) -> Option<CubeTensor> {
         let InputGradient::AddedTo(earlier) = wanted else { return None };
         let (output, count) = (empty_like(input), self.batch * self.vectors);
         // SAFETY: fields have `count` vectors, and the others a value for each sample.

@@ -44,7 +44,8 @@ impl Backward<Cube, 2> for Rule {
     type State = [CubeTensor; 2];
 
     fn backward(self, ops: Ops<Self::State, 2>, grads: &mut Gradients, _: &mut Checkpointer) {
-        let ([left, right], grad) = (ops.state.map(|operand| permute(operand, &[0, 1, 3, 2])), grads.consume::<Cube>(&ops.node));
+        let ([left, right], grad) =
+            (ops.state.map(|operand| permute(operand, &[0, 1, 3, 2])), grads.consume::<Cube>(&ops.node));
         for (parent, (first, second)) in ops.parents.into_iter().zip([(&grad, &right), (&left, &grad)]) {
             if let Some(parent) = parent {
                 grads.register::<Cube>(parent.id, multiply(first, second));

@@ -37,7 +37,9 @@ pub fn len(tensor: &CubeTensor) -> usize {
 /// All of a tensor's memory.
 pub fn buffer(tensor: &CubeTensor) -> BufferArg {
     // SAFETY: the length is that of the allocation.
-    unsafe { BufferArg::from_raw_parts(tensor.handle.clone(), tensor.handle.size_in_used() as usize / tensor.elem_size()) }
+    unsafe {
+        BufferArg::from_raw_parts(tensor.handle.clone(), tensor.handle.size_in_used() as usize / tensor.elem_size())
+    }
 }
 
 pub fn element(tensor: &CubeTensor) -> ElemType {
@@ -74,10 +76,17 @@ pub fn processors(client: &Client) -> usize {
     client.properties().hardware.num_streaming_multiprocessors.map_or(32, |count| count as usize)
 }
 
-/// Puts `values` into the memory that `tensor` has, behind the work that is queued.
-pub fn overwrite<const D: usize>(tensor: &Tensor<D>, values: Vec<f32>) {
+/// Puts `values` into the memory that `tensor` has, from `start` on, behind the work that is queued.
+pub fn overwrite<const D: usize>(tensor: &Tensor<D>, start: usize, values: Vec<f32>) {
     let tensor = storage(tensor);
-    tensor.client.write(&tensor.handle, Bytes::from_elems(values));
+    tensor.client.write(&tensor.handle.offset_start(4 * start as u64), Bytes::from_elems(values));
+}
+
+/// 32 bits each, which are kept as those of floats.
+pub fn indices(entries: impl Iterator<Item = usize>, device: &Device) -> CubeTensor {
+    let bits: Vec<f32> = entries.map(|entry| f32::from_bits(entry as u32)).collect();
+    let len = bits.len();
+    storage(&ops::tensor(bits, [len], device))
 }
 
 pub fn constant<const D: usize>(values: Vec<f32>, shape: [usize; D], dtype: DType, device: &Device) -> Tensor<D> {
@@ -96,7 +105,9 @@ impl<const D: usize> Weight<D> {
 
     /// In the format of the fields.
     pub(super) fn rounded(&self) -> CubeTensor {
-        storage(self.store.training.as_ref().and_then(|training| training.rounded.as_ref()).unwrap_or(&self.store.values))
+        storage(
+            self.store.training.as_ref().and_then(|training| training.rounded.as_ref()).unwrap_or(&self.store.values),
+        )
     }
 
     pub(super) fn gradient(&self) -> Option<CubeTensor> {

@@ -6,6 +6,7 @@
 mod activation;
 mod cells;
 mod conv;
+mod gather;
 mod graph;
 mod loss;
 mod matmul;
@@ -24,6 +25,7 @@ use burn::backend::Cube;
 pub(super) use activation::Activate;
 pub(super) use cells::AddCells;
 pub(super) use conv::Chain;
+pub(super) use gather::gather;
 pub(super) use graph::{Graph, Loop};
 pub(super) use loss::Loss;
 pub(super) use matmul::matmul;

@@ -4,11 +4,11 @@
 use burn::tensor::{DType, Device};
 use cubecl::prelude::*;
 
-use super::memory::{CubeTensor, buffer, cubes, cubes_for, element, empty, empty_like, len, units};
 use super::UNITS;
+use super::memory::{CubeTensor, buffer, cubes, cubes_for, element, empty, empty_like, indices, len, units};
 use super::product::{Extras, Matrix, Product};
 use super::sum::{Rows, cube_sum};
-use super::update::{FACTOR, table};
+use super::update::FACTOR;
 use crate::ops::update::{MUON_EPSILON, MUON_MOMENTUM, NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, Segment};
 use crate::ops::{Rule, UpdateSettings};
 
@@ -28,15 +28,23 @@ impl Muon {
         let matrices: Vec<_> = matrices.collect();
         let rows = matrices.iter().map(|&[_, inputs, outputs]| inputs.max(outputs)).max()?;
         let side = matrices.iter().map(|&[_, inputs, outputs]| inputs.min(outputs)).max()?;
-        Some(Self { shape: [matrices.len(), rows, side.next_multiple_of(4)], matrices: table(matrices.into_iter().flatten(), device) })
+        Some(Self {
+            shape: [matrices.len(), rows, side.next_multiple_of(4)],
+            matrices: indices(matrices.into_iter().flatten(), device),
+        })
     }
 
     /// `left · right`, where `right` is square.
     fn times(&self, left: &CubeTensor, right: &CubeTensor) -> CubeTensor {
         let ([batches, _, side], result) = (self.shape, empty_like(left));
         let rows = len(left) / (batches * side);
-        Product { left: Matrix::dense(left, rows, side), right: Matrix::dense(right, side, side), size: [rows, side, side], batches }
-            .write(Matrix::dense(&result, rows, side), Extras::default());
+        Product {
+            left: Matrix::dense(left, rows, side),
+            right: Matrix::dense(right, side, side),
+            size: [rows, side, side],
+            batches,
+        }
+        .write(Matrix::dense(&result, rows, side), Extras::default());
         result
     }
 
@@ -44,17 +52,33 @@ impl Muon {
     fn orthogonalise(&self, x: &CubeTensor) -> (CubeTensor, CubeTensor) {
         let ([batches, rows, side], client) = (self.shape, &x.client);
         let upright = Matrix::dense(x, rows, side);
-        let parts = Product { left: upright.transposed(), right: upright, size: [side, side, rows], batches }.in_parts(false);
+        let parts =
+            Product { left: upright.transposed(), right: upright, size: [side, side, rows], batches }.in_parts(false);
         let (mut gram, units_of) = (empty(x, [batches, side, side], DType::F32), empty(x, [batches], DType::F32));
         let count = len(&gram);
         Rows { source: &parts, start: 0, count: len(&parts) / count, stride: count }.write_to(&gram, count);
         // SAFETY: there is a square and a value for each matrix.
-        unsafe { normalise::launch_unchecked(client, cubes(client, batches), units(), buffer(&gram), buffer(&units_of), side) };
+        unsafe {
+            normalise::launch_unchecked(client, cubes(client, batches), units(), buffer(&gram), buffer(&units_of), side)
+        };
         let mut factor: Option<CubeTensor> = None;
         for step in 1..=NEWTON_SCHULZ_STEPS {
             let (polynomial, [a, b, c]) = (self.times(&gram, &gram), NEWTON_SCHULZ);
             // SAFETY: both have `count` values.
-            unsafe { combine::launch_unchecked(client, cubes_for(client, count), units(), buffer(&gram), buffer(&polynomial), count, side, a, b, c) };
+            unsafe {
+                combine::launch_unchecked(
+                    client,
+                    cubes_for(client, count),
+                    units(),
+                    buffer(&gram),
+                    buffer(&polynomial),
+                    count,
+                    side,
+                    a,
+                    b,
+                    c,
+                )
+            };
             if step < NEWTON_SCHULZ_STEPS {
                 gram = self.times(&self.times(&polynomial, &gram), &polynomial);
             }
@@ -66,13 +90,33 @@ impl Muon {
         (self.times(x, &factor.expect("there is at least one step")), units_of)
     }
 
-    pub fn step(&self, [gradient, values, momentum]: [&CubeTensor; 3], rounded: Option<&CubeTensor>, status: &CubeTensor, settings: &UpdateSettings) {
+    pub fn step(
+        &self,
+        [gradient, values, momentum]: [&CubeTensor; 3],
+        rounded: Option<&CubeTensor>,
+        status: &CubeTensor,
+        settings: &UpdateSettings,
+    ) {
         let ([_, rows, side], client, ahead) = (self.shape, &values.client, empty(values, self.shape, DType::F32));
-        let (count, (retention, rate)) = (len(&ahead), settings.retention_and_rate(Rule::Muon { inputs: 1, outputs: 1 }));
+        let (count, (retention, rate)) =
+            (len(&ahead), settings.retention_and_rate(Rule::Muon { inputs: 1, outputs: 1 }));
         // SAFETY: `entry` keeps within each matrix, and the matrices lie in the store.
         unsafe {
-            let [matrices, status, gradient, momentum, target] = [&self.matrices, status, gradient, momentum, &ahead].map(buffer);
-            look_ahead::launch_unchecked(client, cubes_for(client, count), units(), matrices, status, gradient, momentum, target, count, rows, side);
+            let [matrices, status, gradient, momentum, target] =
+                [&self.matrices, status, gradient, momentum, &ahead].map(buffer);
+            look_ahead::launch_unchecked(
+                client,
+                cubes_for(client, count),
+                units(),
+                matrices,
+                status,
+                gradient,
+                momentum,
+                target,
+                count,
+                rows,
+                side,
+            );
         }
         let (direction, units_of) = self.orthogonalise(&ahead);
         // SAFETY: as above.

@@ -60,11 +60,16 @@ impl Norm {
         let ([batch, .., channels], client) = (input.shape().dims::<5>(), &input.client);
         let (sample_len, hardware) = (len(input) / batch, &client.properties().hardware);
         let x = |name: &str, default: usize| std::env::var(name).map_or(default, |x| x.parse().unwrap());
-        let parts = (sample_len / (WHOLE_LEN / 2)).min(x("X_NORM", RESIDENT) * processors(client) / batch).clamp(1, MOST_PARTS);
+        let parts =
+            (sample_len / (WHOLE_LEN / 2)).min(x("X_NORM", RESIDENT) * processors(client) / batch).clamp(1, MOST_PARTS);
         let parts = if sample_len <= WHOLE_LEN { 1 } else { parts };
         // A unit keeps six constants for each of its channels, so wider vectors would leave room for few cubes.
         let width = vector_for(input, channels).min(x("X_WIDTH", 4));
-        let units = if parts == 1 && sample_len > 4 * UNITS { (x("X_UNITS", 2) * UNITS).min(hardware.max_units_per_cube as usize) } else { UNITS };
+        let units = if parts == 1 && sample_len > 4 * UNITS {
+            (x("X_UNITS", 2) * UNITS).min(hardware.max_units_per_cube as usize)
+        } else {
+            UNITS
+        };
         let (output, sums) = (empty_like(input), empty(input, [batch * parts, 2 * channels], DType::F32));
         let (lanes, affine) = ((channels / width).min(UNITS), self.norm.affine.as_ref());
         let weights = affine.map(|[scale, _]| scale.exact());
@@ -125,7 +130,13 @@ impl Operation<Cube> for Norm {
         (self.launch(input, &statistics, None, addend).0, statistics)
     }
 
-    fn backward(&self, input: &CubeTensor, statistics: &CubeTensor, grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+    fn backward(
+        &self,
+        input: &CubeTensor,
+        statistics: &CubeTensor,
+        grad: &CubeTensor,
+        wanted: InputGradient<CubeTensor>,
+    ) -> Option<CubeTensor> {
         let earlier = if let InputGradient::AddedTo(earlier) = &wanted { earlier.as_ref() } else { None };
         let (input_grad, sums) = self.launch(input, statistics, Some(grad), earlier);
         if let Some([scale, shift]) = &self.norm.affine
@@ -183,8 +194,10 @@ fn normalise<E: Float, N: Size>(
             table[MEAN * channels + channel] = pick(Vector::<f32, N>::cast_from(values), first % N::value());
             table[INVERSE * channels + channel] = 1.0;
         }
-        table[SCALE * channels + channel] = if comptime!(plan.affine) { weights[scale_start + channel] } else { 1.0f32.runtime() };
-        table[SHIFT * channels + channel] = if comptime!(plan.affine) { weights[shift_start + channel] } else { 0.0f32.runtime() };
+        table[SCALE * channels + channel] =
+            if comptime!(plan.affine) { weights[scale_start + channel] } else { 1.0f32.runtime() };
+        table[SHIFT * channels + channel] =
+            if comptime!(plan.affine) { weights[shift_start + channel] } else { 0.0f32.runtime() };
     }
     if comptime!(plan.sums) {
         sync_cube();
@@ -282,8 +295,10 @@ fn sweep<E: Float, N: Size>(
     let (row, base) = (UNIT_POS as usize / plan.lanes, CUBE_POS / plan.parts * cells * columns);
     for column in range_stepped(UNIT_POS as usize % plan.lanes, columns, plan.lanes) {
         let channel = column * N::value();
-        let (mean, inverse) = (entries::<N>(table, MEAN * channels + channel), entries::<N>(table, INVERSE * channels + channel));
-        let (scale, shift) = (entries::<N>(table, SCALE * channels + channel), entries::<N>(table, SHIFT * channels + channel));
+        let (mean, inverse) =
+            (entries::<N>(table, MEAN * channels + channel), entries::<N>(table, INVERSE * channels + channel));
+        let (scale, shift) =
+            (entries::<N>(table, SCALE * channels + channel), entries::<N>(table, SHIFT * channels + channel));
         let mut first = Vector::<f32, N>::zeroed();
         let mut second = Vector::<f32, N>::zeroed();
         if comptime!(applying && plan.backward) {

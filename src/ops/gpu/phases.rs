@@ -76,10 +76,13 @@ fn axis_phases(axis: ConvAxis, len: usize, transposed: bool) -> (Reach, Reach, V
 impl Phases {
     pub fn new(axes: [ConvAxis; 3], input_extent: [usize; 3], transposed: bool) -> Self {
         let [x, y, z] = [0, 1, 2].map(|axis| axis_phases(axes[axis], input_extent[axis], transposed));
-        Self { read: [x.0, y.0, z.0], write: [x.1, y.1, z.1], mixes: [x.2, y.2, z.2], kernel: axes.map(|axis| axis.kernel) }
+        Self {
+            read: [x.0, y.0, z.0],
+            write: [x.1, y.1, z.1],
+            mixes: [x.2, y.2, z.2],
+            kernel: axes.map(|axis| axis.kernel),
+        }
     }
-
-    
 
     pub fn count(&self) -> usize {
         product(&self.read, |axis| axis.phases)
@@ -106,7 +109,9 @@ impl Phases {
     pub fn mix(&self) -> Option<Vec<f32>> {
         let (taps, kernel_taps) = (self.taps(), self.kernel.iter().product::<usize>());
         if self.count() == 1 && taps == kernel_taps {
-            let unmixed = |(mix, kernel): (&Vec<f32>, usize)| mix.iter().enumerate().all(|(at, &share)| share == f32::from(at % (kernel + 1) == 0));
+            let unmixed = |(mix, kernel): (&Vec<f32>, usize)| {
+                mix.iter().enumerate().all(|(at, &share)| share == f32::from(at % (kernel + 1) == 0))
+            };
             if self.mixes.iter().zip(self.kernel).all(unmixed) {
                 return None;
             }
@@ -115,7 +120,8 @@ impl Phases {
             let phase = unravel(index / (taps * kernel_taps), self.read.map(|axis| axis.phases));
             let tap = unravel(index / kernel_taps % taps, self.read.map(|axis| axis.taps));
             let source = unravel(index % kernel_taps, self.kernel);
-            let along = |axis: usize| (phase[axis] * self.read[axis].taps + tap[axis]) * self.kernel[axis] + source[axis];
+            let along =
+                |axis: usize| (phase[axis] * self.read[axis].taps + tap[axis]) * self.kernel[axis] + source[axis];
             (0..3).map(|axis| self.mixes[axis][along(axis)]).product::<f32>()
         };
         Some((0..self.count() * taps * kernel_taps).map(share).collect())

@@ -49,7 +49,9 @@ impl Spectral {
             Some((result, addend)) => (result.clone(), addend),
             None => (empty(source, [lines, rows, rest], source.dtype), None),
         };
-        let by_line = |len: usize| Layout::Strided([Steps::even(0), Steps::even(rest), Steps::nested(rest, 1, (len * rest) as isize)]);
+        let by_line = |len: usize| {
+            Layout::Strided([Steps::even(0), Steps::even(rest), Steps::nested(rest, 1, (len * rest) as isize)])
+        };
         Product {
             left: Matrix::dense(&matrix, 0, pitch).padded(),
             right: Matrix::new(source, 0, by_line(cols)),
@@ -81,10 +83,20 @@ impl Spectral {
 
     /// Each mode of a spectrum of `parts`, with a row for each sample and half, and a column for each half and
     /// channel. They start at the part `first`, and a half moves on by `down` parts or by `across`.
-    fn halves<'a>(&self, spectrum: &'a CubeTensor, parts: usize, first: usize, [down, across]: [isize; 2]) -> Matrix<'a> {
+    fn halves<'a>(
+        &self,
+        spectrum: &'a CubeTensor,
+        parts: usize,
+        first: usize,
+        [down, across]: [isize; 2],
+    ) -> Matrix<'a> {
         let part_len = len(spectrum) / (self.shape[0] * parts);
         let (channels, step) = (part_len / self.weight.shape[0], part_len as isize);
-        let steps = [Steps::even(channels), Steps::nested(2, down * step, parts as isize * step), Steps::nested(channels, 1, across * step)];
+        let steps = [
+            Steps::even(channels),
+            Steps::nested(2, down * step, parts as isize * step),
+            Steps::nested(channels, 1, across * step),
+        ];
         Matrix::new(spectrum, first * part_len, Layout::Strided(steps))
     }
 
@@ -92,7 +104,8 @@ impl Spectral {
     fn mix(&self, left: Matrix, right: Matrix, terms: usize, field: &CubeTensor, addend: Option<&CubeTensor>) {
         let (batch, modes, channels) = (self.shape[0], self.weight.shape[0], field.meta.shape()[4]);
         let mixed = empty(field, [batch, 2, modes, channels], field.dtype);
-        Product { left, right, size: [2 * batch, channels, terms], batches: modes }.write(self.halves(&mixed, 2, 0, [1, 0]), Extras::default());
+        Product { left, right, size: [2 * batch, channels, terms], batches: modes }
+            .write(self.halves(&mixed, 2, 0, [1, 0]), Extras::default());
         self.synthesise(mixed, field, addend);
     }
 }
@@ -109,13 +122,23 @@ impl Operation<Cube> for Spectral {
         let ([batch, nx, ny, nz, inputs], row_len) = (self.shape, self.weight.shape[2]);
         let (spectrum, weights) = (self.analyse(input, OF_INPUT), self.weight.rounded());
         let output = empty(input, [batch, nx, ny, nz, row_len / 2], input.dtype);
-        let by_half = [Steps::even(inputs * row_len), Steps::nested(inputs, row_len as isize, row_len as isize / 2), Steps::even(1)];
+        let by_half = [
+            Steps::even(inputs * row_len),
+            Steps::nested(inputs, row_len as isize, row_len as isize / 2),
+            Steps::even(1),
+        ];
         let right = Matrix::new(&weights, self.weight.range.start, Layout::Strided(by_half));
         self.mix(self.halves(&spectrum, 3, 1, [1, -1]), right, 2 * inputs, &output, addend);
         (output, spectrum)
     }
 
-    fn backward(&self, input: &CubeTensor, spectrum: &CubeTensor, grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+    fn backward(
+        &self,
+        input: &CubeTensor,
+        spectrum: &CubeTensor,
+        grad: &CubeTensor,
+        wanted: InputGradient<CubeTensor>,
+    ) -> Option<CubeTensor> {
         let ([modes, inputs, row_len], start) = (self.weight.shape, self.weight.range.start);
         let (grad_spectrum, layout) = (self.analyse(grad, OF_GRADIENT), Layout::dense(inputs, row_len));
         let grad_halves = self.halves(&grad_spectrum, 3, 0, [1, 1]);

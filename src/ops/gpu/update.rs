@@ -11,7 +11,7 @@ use cubecl::prelude::*;
 use cubecl::server::ServerError;
 
 use super::UNITS;
-use super::memory::{CubeTensor, buffer, cubes, cubes_for, element, empty, len, overwrite, storage, units};
+use super::memory::{CubeTensor, buffer, cubes, cubes_for, element, empty, indices, len, overwrite, storage, units};
 use super::muon::Muon;
 use super::sum::{Rows, cube_sum};
 use crate::ops::update::{ADAM_EPSILON, Segment};
@@ -50,13 +50,6 @@ pub struct Updater {
     queued: VecDeque<DynFut<Result<(), ServerError>>>,
 }
 
-/// Indices, which are kept as the bits of floats.
-pub(super) fn table(entries: impl Iterator<Item = usize>, device: &Device) -> CubeTensor {
-    let bits: Vec<f32> = entries.map(|entry| f32::from_bits(entry as u32)).collect();
-    let len = bits.len();
-    storage(&ops::tensor(bits, [len], device))
-}
-
 impl Updater {
     pub fn new(segments: &[Segment], format: Format, device: &Device) -> Self {
         let chunks = segments.iter().filter(|(_, rule)| *rule == Rule::AdamW).flat_map(|(range, _)| {
@@ -69,7 +62,7 @@ impl Updater {
             losses: Tensor::zeros([1], device),
             loss_scale: ops::tensor(vec![if scaled { FIRST_SCALE } else { 1.0 }], [1; 5], device),
             scaled,
-            chunks: table(chunks, device),
+            chunks: indices(chunks, device),
             muon: Muon::new(segments, device),
             queued: VecDeque::new(),
         }
@@ -77,14 +70,23 @@ impl Updater {
 
     pub fn count_and_scale(&self, losses: Field) -> Field {
         let source = storage(&losses);
-        Rows { source: &source, start: 0, count: len(&source), stride: 1 }.add_to(&storage(&self.status), [(PENDING, 1), (0, 0)]);
+        Rows { source: &source, start: 0, count: len(&source), stride: 1 }
+            .add_to(&storage(&self.status), [(PENDING, 1), (0, 0)]);
         if self.scaled { losses * self.loss_scale.clone() } else { losses }
     }
 
     pub fn forget(&self, gradient: &Tensor<1>) {
         for (tensor, count) in [(storage(gradient), gradient.dims()[0]), (storage(&self.status), PENDING + 1)] {
             // SAFETY: the buffer has that many values.
-            unsafe { clear::launch_unchecked(&tensor.client, cubes_for(&tensor.client, count), units(), buffer(&tensor), count) };
+            unsafe {
+                clear::launch_unchecked(
+                    &tensor.client,
+                    cubes_for(&tensor.client, count),
+                    units(),
+                    buffer(&tensor),
+                    count,
+                )
+            };
         }
     }
 
@@ -97,7 +99,14 @@ impl Updater {
         // SAFETY: the four tensors and the rounded copy are equally long, and the chunks lie in them.
         unsafe {
             let count = len(&gradient) / 4;
-            sum_squares::launch_unchecked(client, cubes(client, NORM_PARTS), units(), buffer(&gradient), buffer(&squares), count);
+            sum_squares::launch_unchecked(
+                client,
+                cubes(client, NORM_PARTS),
+                units(),
+                buffer(&gradient),
+                buffer(&squares),
+                count,
+            );
             judge::launch_unchecked(
                 client,
                 cubes(client, 1),
@@ -138,7 +147,7 @@ impl Updater {
 
     pub fn take_tally(&mut self) -> Tally {
         let (loss, status) = (ops::values(self.losses.clone())[0], ops::values(self.status.clone()));
-        overwrite(&self.losses, vec![0.0]);
+        overwrite(&self.losses, 0, vec![0.0]);
         Tally { loss: loss.into(), diverged: Some(status[DIVERGED].to_bits() as usize).filter(|&step| step > 0) }
     }
 }

@@ -24,7 +24,8 @@ impl Around {
 
     #[inline(always)]
     pub fn limit(&self, value: f32) -> f32 {
-        let (low, high) = self.corners.iter().fold((f32::MAX, f32::MIN), |(low, high), &corner| (low.min(corner), high.max(corner)));
+        let (low, high) =
+            self.corners.iter().fold((f32::MAX, f32::MIN), |(low, high), &corner| (low.min(corner), high.max(corner)));
         value.max(low).min(high)
     }
 }

@@ -37,10 +37,14 @@ pub struct Solver {
 impl Solver {
     /// With the air at rest.
     pub fn new(smoke: &[f32], shape: [usize; 3], settings: &Generate) -> Result<Self> {
-        let (cell, advection) = settings.cell.zip(settings.advection).context("generate.cell or generate.advection is unset")?;
+        let (cell, advection) =
+            settings.cell.zip(settings.advection).context("generate.cell or generate.advection is unset")?;
         let diffusion = settings.viscosity * f64::from(TIME_STEP) / (cell * cell);
         let diffusion_steps = (diffusion / STABLE_DIFFUSION).ceil();
-        ensure!(diffusion_steps <= MOST_DIFFUSION_STEPS, "generate.viscosity is too high for cells of {cell}; lower it, or raise generate.cell");
+        ensure!(
+            diffusion_steps <= MOST_DIFFUSION_STEPS,
+            "generate.viscosity is too high for cells of {cell}; lower it, or raise generate.cell"
+        );
         let lattice = Lattice::new(shape);
         Ok(Self {
             smoke: lattice.scalar(|_, place| smoke[lattice.unpadded(place)]),
@@ -56,18 +60,22 @@ impl Solver {
 
     pub fn advance(&mut self) {
         self.smoke = self.carried_smoke();
-        self.velocity = [0, 1, 2].map(|axis| (0..self.diffusion_steps).fold(self.driven(axis), |field, _| self.diffused(axis, &field)));
+        self.velocity = [0, 1, 2]
+            .map(|axis| (0..self.diffusion_steps).fold(self.driven(axis), |field, _| self.diffused(axis, &field)));
         self.project();
     }
 
     #[inline(always)]
     fn centred_velocity(&self, index: usize) -> [f32; 3] {
-        [0, 1, 2].map(|axis| 0.5 * (self.velocity[axis][index] + self.velocity[axis][index - self.lattice.strides[axis]]))
+        [0, 1, 2]
+            .map(|axis| 0.5 * (self.velocity[axis][index] + self.velocity[axis][index - self.lattice.strides[axis]]))
     }
 
     fn carried_smoke(&self) -> Vec<f32> {
         let Self { lattice, smoke, .. } = self;
-        let around = |field: &[f32], index: usize, place, travel: f32| lattice.around(field, place, self.centred_velocity(index), travel);
+        let around = |field: &[f32], index: usize, place, travel: f32| {
+            lattice.around(field, place, self.centred_velocity(index), travel)
+        };
         let carried = lattice.scalar(|index, place| around(smoke, index, place, -self.travel).value());
         if self.advection == Advection::SemiLagrangian {
             return carried;
@@ -84,7 +92,9 @@ impl Solver {
         let (next, lift) = (self.lattice.strides[axis], if axis == 2 { 0.5 * TIME_STEP * BUOYANCY } else { 0.0 });
         self.lattice.component(axis, |index, place| {
             let (here, there) = (self.centred_velocity(index), self.centred_velocity(index + next));
-            let velocity = [0, 1, 2].map(|other| if other == axis { self.velocity[axis][index] } else { 0.5 * (here[other] + there[other]) });
+            let velocity = [0, 1, 2].map(|other| {
+                if other == axis { self.velocity[axis][index] } else { 0.5 * (here[other] + there[other]) }
+            });
             let carried = self.lattice.around(&self.velocity[axis], place, velocity, -self.travel).value();
             carried + lift * (self.smoke[index] + self.smoke[index + next])
         })
@@ -92,14 +102,17 @@ impl Solver {
 
     fn diffused(&self, axis: usize, field: &[f32]) -> Vec<f32> {
         self.lattice.component(axis, |index, _| {
-            let neighbours: f32 = self.lattice.strides.iter().map(|stride| field[index - stride] + field[index + stride]).sum();
+            let neighbours: f32 =
+                self.lattice.strides.iter().map(|stride| field[index - stride] + field[index + stride]).sum();
             field[index] + self.diffusion * (neighbours - 6.0 * field[index])
         })
     }
 
     /// Of each cell, times the cell's size.
     fn divergence(&self) -> Vec<f32> {
-        let outflow = |index: usize, axis: usize| self.velocity[axis][index] - self.velocity[axis][index - self.lattice.strides[axis]];
+        let outflow = |index: usize, axis: usize| {
+            self.velocity[axis][index] - self.velocity[axis][index - self.lattice.strides[axis]]
+        };
         self.lattice.cells().map(|index| (0..3).map(|axis| outflow(index, axis)).sum()).collect()
     }
 
@@ -107,7 +120,8 @@ impl Solver {
         let (lattice, pressure) = (&self.lattice, self.poisson.solve(self.divergence()));
         let pressure = lattice.scalar(|_, place| pressure[lattice.unpadded(place)]);
         for (axis, field) in self.velocity.iter_mut().enumerate() {
-            *field = lattice.component(axis, |index, _| field[index] - (pressure[index + lattice.strides[axis]] - pressure[index]));
+            *field = lattice
+                .component(axis, |index, _| field[index] - (pressure[index + lattice.strides[axis]] - pressure[index]));
         }
     }
 
@@ -121,7 +135,10 @@ impl Solver {
             let mean = &mut frame[(0..3).fold(0, |cell, axis| cell * grid[axis] + place[axis] / factors[axis])];
             mean.iter_mut().zip([self.smoke[index], u, v, w]).for_each(|(mean, value)| *mean += share * value);
         }
-        ensure!(frame.as_flattened().iter().all(|value| value.is_finite()), "the smoke's values overflow; scale generate.initial down");
+        ensure!(
+            frame.as_flattened().iter().all(|value| value.is_finite()),
+            "the smoke's values overflow; scale generate.initial down"
+        );
         Ok(frame.into_flattened())
     }
 }

@@ -43,7 +43,8 @@ fn level_layers_of_smoke_stay_at_rest() {
         let shape = random_shape(random);
         let layers: Vec<f32> = (0..shape.iter().product()).map(|cell| (cell % shape[2]) as f32 * 0.1).collect();
         // Viscosity would hold the push back at the walls before the pressure answers it.
-        let mut solver = Solver::new(&layers, shape, &Generate { viscosity: 0.0, ..Generate::of(Problem::Smoke3d) }).unwrap();
+        let mut solver =
+            Solver::new(&layers, shape, &Generate { viscosity: 0.0, ..Generate::of(Problem::Smoke3d) }).unwrap();
         (0..2).for_each(|_| solver.advance());
         assert!(largest(&solver.velocity.concat()) < 1e-4);
     });
@@ -73,7 +74,10 @@ fn a_symmetric_copy_of_a_solution_is_a_solution() {
             symmetry.apply(&layout.grid, old, &mut new);
             new
         };
-        let copied_start: Vec<f32> = copy(&start.iter().flat_map(|&smoke| [smoke, 0.0, 0.0, 0.0]).collect::<Vec<_>>()).into_iter().step_by(4).collect();
+        let copied_start: Vec<f32> = copy(&start.iter().flat_map(|&smoke| [smoke, 0.0, 0.0, 0.0]).collect::<Vec<_>>())
+            .into_iter()
+            .step_by(4)
+            .collect();
         assert_close(&frame(&copied_start), &copy(&frame(&start)), 1e-3, &format!("{symmetry:?}"));
         changed += usize::from(relative_error(&copied_start, &start) > 0.1);
     });

@@ -17,7 +17,11 @@ const SMOOTHNESS: i32 = 8;
 const LINES: usize = 16;
 
 /// Transforms the lines of each axis, a few at a time. Each pass brings its axis from first place to last.
-fn along_axes<T: Copy + Default + Send + Sync>(values: Vec<T>, shape: [usize; 3], transform: impl Fn(usize, &mut [T]) + Sync) -> Vec<T> {
+fn along_axes<T: Copy + Default + Send + Sync>(
+    values: Vec<T>,
+    shape: [usize; 3],
+    transform: impl Fn(usize, &mut [T]) + Sync,
+) -> Vec<T> {
     (0..3).fold(values, |values, axis| {
         let (len, mut turned) = (shape[axis], vec![T::default(); values.len()]);
         turned.par_chunks_mut(LINES * len).enumerate().for_each(|(task, lines)| {
@@ -40,7 +44,8 @@ pub struct Poisson {
 impl Poisson {
     pub fn new(shape: [usize; 3]) -> Self {
         let mut planner = DctPlanner::new();
-        let eigenvalues = shape.map(|len| (0..len).map(|wave| (2.0 * (PI * wave as f64 / len as f64).cos() - 2.0) as f32).collect());
+        let eigenvalues =
+            shape.map(|len| (0..len).map(|wave| (2.0 * (PI * wave as f64 / len as f64).cos() - 2.0) as f32).collect());
         Self { shape, cosines: shape.map(|len| planner.plan_dct2(len)), eigenvalues }
     }
 
@@ -49,7 +54,11 @@ impl Poisson {
             let plan = &self.cosines[axis];
             let mut scratch = vec![0.0; plan.get_scratch_len()];
             for line in lines.chunks_mut(self.shape[axis]) {
-                if inverse { plan.process_dct3_with_scratch(line, &mut scratch) } else { plan.process_dct2_with_scratch(line, &mut scratch) }
+                if inverse {
+                    plan.process_dct3_with_scratch(line, &mut scratch)
+                } else {
+                    plan.process_dct2_with_scratch(line, &mut scratch)
+                }
             }
         })
     }
@@ -71,8 +80,10 @@ impl Poisson {
 pub fn random_smoke(shape: [usize; 3], random: &mut Random) -> Vec<f32> {
     let (cells, longest) = (shape.iter().product::<usize>(), shape.into_iter().fold(0, usize::max) as f32);
     let wave = |(cell, parts): (usize, &[f32])| {
-        let numbers = unravel(cell, shape).into_iter().zip(shape).map(|(at, len)| at.min(len - at) as f32 * longest / len as f32);
-        let amplitude = if cell == 0 { 0.0 } else { numbers.map(|number| number * number).sum::<f32>().powi(-SMOOTHNESS / 2) };
+        let numbers =
+            unravel(cell, shape).into_iter().zip(shape).map(|(at, len)| at.min(len - at) as f32 * longest / len as f32);
+        let amplitude =
+            if cell == 0 { 0.0 } else { numbers.map(|number| number * number).sum::<f32>().powi(-SMOOTHNESS / 2) };
         Complex32::new(parts[0], parts[1]) * amplitude
     };
     let (waves, mut planner) = (noise(random, 2 * cells).chunks(2).enumerate().map(wave).collect(), FftPlanner::new());

@@ -62,7 +62,8 @@ pub fn emit<T: CubePrimitive, O: Float, N: Size>(
             #[unroll]
             for item in 0..group * pieces {
                 let (row, col) = (top + tile_row + (first + item / pieces) * down, col + item % pieces);
-                let (index, inside) = locate(sizes.result_start, matrix, Corner { row, col: col / vector }, none, layout);
+                let (index, inside) =
+                    locate(sizes.result_start, matrix, Corner { row, col: col / vector }, none, layout);
                 let at = select(inside & (row < rows) & (col < sizes.n), index, 0);
                 partners[item] = if comptime!(partner == Partner::Earlier) { result[at] } else { other[at] };
             }
@@ -78,14 +79,18 @@ pub fn emit<T: CubePrimitive, O: Float, N: Size>(
             }
             match partner {
                 Partner::None => {}
-                Partner::Slope(activation) => values *= evaluate_all(Vector::<f32, N>::cast_from(partners[item]), activation, true),
+                Partner::Slope(activation) => {
+                    values *= evaluate_all(Vector::<f32, N>::cast_from(partners[item]), activation, true)
+                }
                 _ => values += Vector::cast_from(partners[item]),
             }
-            let (index, inside) = locate(sizes.result_start, matrix, Corner { row: top + row, col: col / vector }, none, layout);
+            let (index, inside) =
+                locate(sizes.result_start, matrix, Corner { row: top + row, col: col / vector }, none, layout);
             if inside & (top + row < rows) & (col < sizes.n) {
                 result[index] = Vector::cast_from(values);
                 if comptime!(plan.finish.activation.is_some()) {
-                    activated[index] = Vector::cast_from(evaluate_all(values, comptime!(plan.finish.activation.unwrap()), false));
+                    activated[index] =
+                        Vector::cast_from(evaluate_all(values, comptime!(plan.finish.activation.unwrap()), false));
                 }
             }
         }

@@ -8,14 +8,22 @@ use super::tiling::Engine;
 
 /// Where a vector of a tile is kept.
 #[cube]
-fn place(at: usize, first_row: usize, rows_on: usize, col: usize, #[comptime] tile: Tile, #[comptime] plan: Plan) -> usize {
+fn place(
+    at: usize,
+    first_row: usize,
+    rows_on: usize,
+    col: usize,
+    #[comptime] tile: Tile,
+    #[comptime] plan: Plan,
+) -> usize {
     let row = first_row + rows_on;
-    at + tile.start + if comptime!(matches!(plan.tiling.engine, Engine::Warpgroups(_))) {
-        // Panels of 128 bytes, in which each row's vectors are permuted. A unit's rows are multiples of 8 apart.
-        (col / 8 * tile.rows + row) * 8 + ((col ^ first_row) & 7)
-    } else {
-        row * tile.pitch + col
-    }
+    at + tile.start
+        + if comptime!(matches!(plan.tiling.engine, Engine::Warpgroups(_))) {
+            // Panels of 128 bytes, in which each row's vectors are permuted. A unit's rows are multiples of 8 apart.
+            (col / 8 * tile.rows + row) * 8 + ((col ^ first_row) & 7)
+        } else {
+            row * tile.pitch + col
+        }
 }
 
 /// The tile starts at `first` of the operand's `side` and at `term` of its `terms`. Past the edges it gets zeros.
@@ -35,8 +43,10 @@ pub fn fetch<E: Float, V: Size, C: Size>(
 ) {
     let (chunk, layout, vector) = comptime!((plan.tiling.chunk, tile.access.layout, tile.access.vector));
     let (across, down) = comptime!((tile.cols / chunk, plan.tiling.units * chunk / tile.cols));
-    let (top, rows) = (if comptime!(tile.along) { first } else { term }, if comptime!(tile.along) { side } else { terms });
-    let (left, cols) = (if comptime!(tile.along) { term } else { first }, if comptime!(tile.along) { terms } else { side });
+    let (top, rows) =
+        (if comptime!(tile.along) { first } else { term }, if comptime!(tile.along) { side } else { terms });
+    let (left, cols) =
+        (if comptime!(tile.along) { term } else { first }, if comptime!(tile.along) { terms } else { side });
     let (first_row, tile_col) = (UNIT_POS as usize / across, UNIT_POS as usize % across);
     let col = left + tile_col * chunk;
 

@@ -36,7 +36,8 @@ fn fragment<E: Float, C: Size>(
 ) -> Matrix<E> {
     let (shape, chunk) = comptime!((quarter(plan), plan.tiling.chunk));
     let order = comptime!(if tile.access.transposed { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor });
-    let corner = if comptime!(tile.along) { line * tile.pitch + term / chunk } else { term * tile.pitch + line / chunk };
+    let corner =
+        if comptime!(tile.along) { line * tile.pitch + term / chunk } else { term * tile.pitch + line / chunk };
     // SAFETY: it is loaded before it is used.
     let mut fragment = unsafe { Matrix::<E>::uninitialized(role, shape.m, shape.n, shape.k, order) };
     cmma::load(&mut fragment, &stages[at + tile.start + corner..], comptime!((tile.pitch * chunk) as u32));
@@ -52,12 +53,24 @@ impl Multiplier for Fragments {
         let mut sums = Sequence::new();
         #[unroll]
         for _ in 0..comptime!(shape.down * shape.across) {
-            sums.push(Matrix::<f32>::from_value(MatrixIdent::Accumulator, shape.m, shape.n, shape.k, MatrixLayout::Undefined, 0.0));
+            sums.push(Matrix::<f32>::from_value(
+                MatrixIdent::Accumulator,
+                shape.m,
+                shape.n,
+                shape.k,
+                MatrixLayout::Undefined,
+                0.0,
+            ));
         }
         sums
     }
 
-    fn multiply<E: Float, C: Size>(sums: &mut Sequence<Matrix<f32>>, stages: &[Vector<E, C>], at: usize, #[comptime] plan: Plan) {
+    fn multiply<E: Float, C: Size>(
+        sums: &mut Sequence<Matrix<f32>>,
+        stages: &[Vector<E, C>],
+        at: usize,
+        #[comptime] plan: Plan,
+    ) {
         let (shape, left_tile, right_tile) = comptime!((quarter(plan), plan.left_tile(), plan.right_tile()));
         let plane = UNIT_POS as usize / shape.plane;
         for step in 0..comptime!(plan.tiling.depth / shape.k) {
@@ -89,7 +102,12 @@ impl Multiplier for Fragments {
         for index in 0..comptime!(shape.down * shape.across) {
             let row = (plane / 2 * shape.down + index / shape.across) * shape.m;
             let col = (plane % 2 * shape.across + index % shape.across) * shape.n;
-            cmma::store(&mut tile[row * pitch + col / RUN..], &sums[index], comptime!((pitch * RUN) as u32), MatrixLayout::RowMajor);
+            cmma::store(
+                &mut tile[row * pitch + col / RUN..],
+                &sums[index],
+                comptime!((pitch * RUN) as u32),
+                MatrixLayout::RowMajor,
+            );
         }
     }
 }

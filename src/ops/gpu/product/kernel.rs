@@ -29,7 +29,7 @@ pub struct Plan {
     /// Stages that get memory: a short sum does not reach them all.
     pub slots: usize,
     pub ones: bool,
-    
+
     pub finish: Finish,
 }
 
@@ -144,7 +144,19 @@ pub fn product<M: Multiplier, E: Float, O: Float, C: Size, L: Size, R: Size, N: 
         if turn < steps {
             let (at, term) = (turn % tiling.stages * stage_len, first_term + turn * tiling.depth);
             fetch(left, sizes.left_start, batch, top, sizes.m, term, sizes.k, &mut stages, at, left_tile, plan);
-            fetch(right, sizes.right_start, batch, first_col, sizes.n, term, sizes.k, &mut stages, at, right_tile, plan);
+            fetch(
+                right,
+                sizes.right_start,
+                batch,
+                first_col,
+                sizes.n,
+                term,
+                sizes.k,
+                &mut stages,
+                at,
+                right_tile,
+                plan,
+            );
         }
         if comptime!(tiling.asynchronous) {
             gpu_asm!("cp.async.commit_group;");
@@ -183,4 +195,3 @@ fn await_copies(#[comptime] plan: Plan) {
     }
     sync_cube();
 }
-

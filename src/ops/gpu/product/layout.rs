@@ -90,8 +90,12 @@ impl Layout {
     pub(super) fn in_vectors(self, width: usize) -> Option<Self> {
         match self {
             _ if width == 1 => Some(self),
-            Self::Strided([batch, rows, cols]) => Some(Self::Strided([batch.over(width)?, rows.over(width)?, cols.in_runs_of(width)?])),
-            Self::Cells(axes, channels) => channels.is_multiple_of(width).then_some(Self::Cells(axes, channels / width)),
+            Self::Strided([batch, rows, cols]) => {
+                Some(Self::Strided([batch.over(width)?, rows.over(width)?, cols.in_runs_of(width)?]))
+            }
+            Self::Cells(axes, channels) => {
+                channels.is_multiple_of(width).then_some(Self::Cells(axes, channels / width))
+            }
         }
     }
 
@@ -99,7 +103,9 @@ impl Layout {
     pub(super) fn splits_at(self, len: usize, cols: bool) -> bool {
         let periods = match self {
             Self::Strided(steps) => vec![steps[1 + usize::from(cols)].period],
-            Self::Cells(axes, channels) if cols => (0..=3).map(|first| channels * product(&axes[first..], |axis| axis.taps)).collect(),
+            Self::Cells(axes, channels) if cols => {
+                (0..=3).map(|first| channels * product(&axes[first..], |axis| axis.taps)).collect()
+            }
             Self::Cells(axes, _) => (0..3).map(|first| product(&axes[first..], |axis| axis.positions)).collect(),
         };
         periods.iter().all(|period| period.is_multiple_of(len) || len.is_multiple_of(*period))
@@ -128,8 +134,12 @@ fn distance(index: usize, #[comptime] steps: Steps) -> i32 {
 #[cube]
 fn travel(corner: Corner, #[comptime] axes: [Reach; 3], #[comptime] which: usize, #[comptime] channels: usize) -> i32 {
     let axis = comptime!(axes[which]);
-    let (rows, cols) = comptime!((product(&axes[which + 1..], |axis| axis.positions), channels * product(&axes[which + 1..], |axis| axis.taps)));
-    (corner.row / rows % axis.positions) as i32 * comptime!(axis.step as i32) + (corner.col / cols % axis.taps) as i32 * comptime!(axis.tap_step as i32)
+    let (rows, cols) = comptime!((
+        product(&axes[which + 1..], |axis| axis.positions),
+        channels * product(&axes[which + 1..], |axis| axis.taps)
+    ));
+    (corner.row / rows % axis.positions) as i32 * comptime!(axis.step as i32)
+        + (corner.col / cols % axis.taps) as i32 * comptime!(axis.tap_step as i32)
 }
 
 /// The index in the buffer of the element at `fixed + moving`, and whether it has one: past a wall it has not.
@@ -148,7 +158,8 @@ pub fn locate(start: usize, batch: usize, fixed: Corner, moving: Corner, #[compt
             shift += distance(moving.row, rows) + distance(moving.col, cols);
         }
         Layout::Cells(axes, channels) => {
-            let (positions, sample_len) = comptime!((product(&axes, |axis| axis.positions), channels * product(&axes, |axis| axis.len)));
+            let (positions, sample_len) =
+                comptime!((product(&axes, |axis| axis.positions), channels * product(&axes, |axis| axis.len)));
             base += (fixed.row / positions * sample_len + fixed.col % channels) as i32;
             shift += (moving.row / positions * sample_len + moving.col % channels) as i32;
             let mut wrapped = 0i32;
@@ -157,7 +168,9 @@ pub fn locate(start: usize, batch: usize, fixed: Corner, moving: Corner, #[compt
                 let axis = comptime!(axes[which]);
                 let stride = comptime!((channels * product(&axes[which + 1..], |axis| axis.len)) as i32);
                 let phase = batch / comptime!(product(&axes[which + 1..], |axis| axis.phases)) % axis.phases;
-                let first = comptime!(axis.origin() as i32) + phase as i32 * comptime!(axis.phase_step as i32) + travel(fixed, axes, which, channels);
+                let first = comptime!(axis.origin() as i32)
+                    + phase as i32 * comptime!(axis.phase_step as i32)
+                    + travel(fixed, axes, which, channels);
                 let further = travel(moving, axes, which, channels);
                 if comptime!(axis.periodic && !axis.stays_inside()) {
                     wrapped += ((first + further) as usize % axis.len) as i32 * stride;

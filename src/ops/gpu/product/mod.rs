@@ -54,7 +54,11 @@ impl<'a> Matrix<'a> {
     fn access(&self, [rows, cols]: [usize; 2], widest: usize) -> Access {
         let whole = self.padded || if self.transposed { rows } else { cols }.is_multiple_of(widest);
         let vectors = self.layout.in_vectors(widest).filter(|_| whole && self.start.is_multiple_of(widest));
-        Access { layout: vectors.unwrap_or(self.layout), transposed: self.transposed, vector: vectors.map_or(1, |_| widest) }
+        Access {
+            layout: vectors.unwrap_or(self.layout),
+            transposed: self.transposed,
+            vector: vectors.map_or(1, |_| widest),
+        }
     }
 }
 
@@ -103,7 +107,8 @@ impl Product<'_> {
         let rows = m + usize::from(ones);
         let tiling = Tiling::choose(self.left.tensor, [rows, n, k], self.batches, true);
         let (tiles, steps) = (rows.div_ceil(tiling.height) * n.div_ceil(tiling.width), k.div_ceil(tiling.depth));
-        let resident = (client.properties().hardware.max_shared_memory_size / tiling.shared_bytes(self.left.tensor)).clamp(1, 3);
+        let resident =
+            (client.properties().hardware.max_shared_memory_size / tiling.shared_bytes(self.left.tensor)).clamp(1, 3);
         let shortest = std::env::var("X_SHORT").map_or(SHORTEST_PART, |x| x.parse().unwrap());
         let parts = (resident * processors(client) / (tiles * self.batches)).min(steps / shortest).max(1);
         let parts = steps.div_ceil(steps.div_ceil(parts));
@@ -129,7 +134,17 @@ impl Product<'_> {
             },
         };
         let tiles = (m + usize::from(ones)).div_ceil(tiling.height) * n.div_ceil(tiling.width);
-        if std::env::var("X_TRACE").is_ok() && client.is_capturing() { eprintln!("P m{m} n{n} k{k} b{batches} p{parts} t{}x{} {}{}{}{}", tiling.height, tiling.width, if left.transposed {"T"} else {"N"}, if right.transposed {"T"} else {"N"}, if matches!(left.layout, Layout::Cells(..)) {" cells"} else {""}, if extras.partner.is_some() || extras.activated.is_some() {" add"} else {""}); }
+        if std::env::var("X_TRACE").is_ok() && client.is_capturing() {
+            eprintln!(
+                "P m{m} n{n} k{k} b{batches} p{parts} t{}x{} {}{}{}{}",
+                tiling.height,
+                tiling.width,
+                if left.transposed { "T" } else { "N" },
+                if right.transposed { "T" } else { "N" },
+                if matches!(left.layout, Layout::Cells(..)) { " cells" } else { "" },
+                if extras.partner.is_some() || extras.activated.is_some() { " add" } else { "" }
+            );
+        }
         let (bias, bias_start) = extras.bias.unwrap_or((left.tensor, 0));
         let launch = match tiling.engine {
             Engine::Scalar => kernel::product::launch_unchecked::<scalar::Scalar>,
@@ -152,7 +167,18 @@ impl Product<'_> {
                 buffer(extras.partner.map_or(left.tensor, |(_, other)| other)),
                 buffer(result.tensor),
                 buffer(extras.activated.map_or(result.tensor, |(_, activated)| activated)),
-                kernel::SizesLaunch::new(m, n, k, batches, parts, steps, left.start / plan.left.vector, right.start / plan.right.vector, bias_start, result.start / plan.result.vector),
+                kernel::SizesLaunch::new(
+                    m,
+                    n,
+                    k,
+                    batches,
+                    parts,
+                    steps,
+                    left.start / plan.left.vector,
+                    right.start / plan.right.vector,
+                    bias_start,
+                    result.start / plan.result.vector,
+                ),
                 plan,
                 [element(left.tensor), element(result.tensor)],
             );

@@ -8,15 +8,23 @@ pub struct Scalar;
 
 /// A square of `RUN` lines by `RUN` terms, term after term.
 #[cube]
-fn square<E: Float, C: Size>(stages: &[Vector<E, C>], at: usize, lines: usize, terms: usize, #[comptime] tile: Tile) -> Array<f32> {
+fn square<E: Float, C: Size>(
+    stages: &[Vector<E, C>],
+    at: usize,
+    lines: usize,
+    terms: usize,
+    #[comptime] tile: Tile,
+) -> Array<f32> {
     let mut values = Array::<f32>::new(comptime!(RUN * RUN));
-    let corner = if comptime!(tile.along) { lines * RUN * tile.pitch + terms } else { terms * RUN * tile.pitch + lines };
+    let corner =
+        if comptime!(tile.along) { lines * RUN * tile.pitch + terms } else { terms * RUN * tile.pitch + lines };
     #[unroll]
     for row in 0..RUN {
         let vector = stages[at + tile.start + corner + row * tile.pitch];
         #[unroll]
         for col in 0..RUN {
-            values[comptime!(if tile.along { col * RUN + row } else { row * RUN + col })] = f32::cast_from(vector.extract(col));
+            values[comptime!(if tile.along { col * RUN + row } else { row * RUN + col })] =
+                f32::cast_from(vector.extract(col));
         }
     }
     values

@@ -40,10 +40,12 @@ pub const RESULT_PADDING: usize = 8;
 pub fn matrix_unit(client: &Client, element: ElemType) -> Option<Engine> {
     let (hardware, sums) = (&client.properties().hardware, ElemType::Float(FloatKind::F32));
     let shapes = client.features().matmul.cmma.iter().filter(|shape| {
-        (shape.a_type, shape.b_type, shape.cd_type) == (element, element, sums) && shape.m.max(shape.n).max(shape.k) <= 16
+        (shape.a_type, shape.b_type, shape.cd_type) == (element, element, sums)
+            && shape.m.max(shape.n).max(shape.k) <= 16
     });
     let shape = shapes.map(|shape| [shape.m, shape.n, shape.k].map(|len| len as usize)).max()?;
-    (hardware.plane_size_min == hardware.plane_size_max).then_some(Engine::Fragments(shape, hardware.plane_size_max as usize))
+    (hardware.plane_size_min == hardware.plane_size_max)
+        .then_some(Engine::Fragments(shape, hardware.plane_size_max as usize))
 }
 
 fn experiment(name: &str) -> Option<Vec<usize>> {
@@ -56,7 +58,17 @@ impl Tiling {
         let (client, chunk) = (&operand.client, widest_vector(operand));
         let asynchronous = client.features().copy_async && client.name() == "cuda";
         let unrolled = client.properties().hardware.plane_size_max >= 32;
-        let base = Self { engine: Engine::Scalar, height: 64, width: 64, depth: 16, units: 256, stages: 2, chunk, asynchronous, unrolled };
+        let base = Self {
+            engine: Engine::Scalar,
+            height: 64,
+            width: 64,
+            depth: 16,
+            units: 256,
+            stages: 2,
+            chunk,
+            asynchronous,
+            unrolled,
+        };
         let suits = |&(height, width): &(usize, usize)| {
             let wastes = |len: usize, tile: usize| 8 * len.next_multiple_of(tile) > 9 * len.next_multiple_of(64);
             let cubes = m.div_ceil(height) * n.div_ceil(width) * batches * if split { k.div_ceil(512) } else { 1 };
@@ -68,7 +80,16 @@ impl Tiling {
                 let engine = Engine::Warpgroups(if operand.dtype == burn::tensor::DType::F16 { "f16" } else { "bf16" });
                 let stages = if height * width == 64 * 64 { 4 } else { 3 };
                 let mut tiling = Self { engine, height, width, depth: 64, units: 128, stages, ..base };
-                let name = format!("X_{}{height}_{width}", if split { "S" } else if k > 256 { "L" } else { "M" });
+                let name = format!(
+                    "X_{}{height}_{width}",
+                    if split {
+                        "S"
+                    } else if k > 256 {
+                        "L"
+                    } else {
+                        "M"
+                    }
+                );
                 if let Some(x) = experiment(&name) {
                     (tiling.height, tiling.width, tiling.units, tiling.stages) = (x[0], x[1], x[2], x[3]);
                 }
@@ -93,7 +114,8 @@ impl Tiling {
 
     /// At most.
     pub fn shared_bytes(&self, operand: &CubeTensor) -> usize {
-        let stage = [self.height, self.width].map(|side| self.vectors(side, self.depth).max(self.vectors(self.depth, side)));
+        let stage =
+            [self.height, self.width].map(|side| self.vectors(side, self.depth).max(self.vectors(self.depth, side)));
         let operands = self.stages * (stage[0] + stage[1]) * self.chunk * operand.elem_size();
         let result = 4 * self.height * (self.width + RESULT_PADDING);
         if self.reuses_stages() { operands.max(result) } else { operands + result }

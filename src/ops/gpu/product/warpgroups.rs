@@ -31,7 +31,8 @@ fn registers(plan: Plan) -> usize {
 
 fn declaration(plan: Plan) -> String {
     let count = bands(plan) * registers(plan);
-    (0..count).fold(format!(".reg .f32 sum<{count}>;"), |text, index| text + &format!(" mov.f32 sum{index}, 0f00000000;"))
+    (0..count)
+        .fold(format!(".reg .f32 sum<{count}>;"), |text, index| text + &format!(" mov.f32 sum{index}, 0f00000000;"))
 }
 
 /// Up to its descriptors.
@@ -44,7 +45,8 @@ fn instruction(plan: Plan, band: usize) -> String {
 /// Each unit holds two adjacent columns in every eight, on two rows that are eight apart.
 fn stores(plan: Plan, band: usize) -> String {
     let store = |pair: usize| {
-        let (bytes, first) = (4 * (pair % 2 * 8 * plan.result_pitch() * RUN + pair / 2 * 8), band * registers(plan) + 2 * pair);
+        let (bytes, first) =
+            (4 * (pair % 2 * 8 * plan.result_pitch() * RUN + pair / 2 * 8), band * registers(plan) + 2 * pair);
         format!("st.shared.v2.f32 [to+{bytes}], {{sum{first}, sum{}}};", first + 1)
     };
     (0..registers(plan) / 2).map(store).collect()
@@ -77,7 +79,8 @@ impl Multiplier for Warpgroups {
             #[unroll]
             for band in 0..comptime!(bands(plan)) {
                 let instruction = comptime!(instruction(plan, band));
-                let lefts = u64::cast_from(stage + (*first + band) * BAND_LEN + comptime!(step * advance(left))) | DESCRIPTOR;
+                let lefts =
+                    u64::cast_from(stage + (*first + band) * BAND_LEN + comptime!(step * advance(left))) | DESCRIPTOR;
                 let rights = u64::cast_from(stage + comptime!(right.start + step * advance(right))) | DESCRIPTOR;
                 gpu_asm!("{instruction}, {}, {}, 1, 1, 1, {transposes};", in(_) lefts, in(_) rights);
             }
