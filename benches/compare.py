@@ -28,8 +28,8 @@ NETWORKS = {
 HEADER = "| Network | Batch | latentpde, ms | PyTorch eager, ms | Its fastest, ms | Ratio | GB | PyTorch, GB |"
 
 
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+def output(*command: str | Path, check: bool = True) -> str:
+    return subprocess.run(command, check=check, stdout=subprocess.PIPE, text=True).stdout
 
 
 class Comparison:
@@ -48,7 +48,7 @@ class Comparison:
 
     def peer(self, name: str, *options: str) -> list[Json]:
         device = ["--device", "cuda", "--precision", "bf16"] if self.cuda else ["--precision", "f32"]
-        lines = output(sys.executable, PEER, name, *device, *self.batch, *options).splitlines()
+        lines = output(sys.executable, PEER, name, *device, *self.batch, *options, check=False).splitlines()
         return [json.loads(line) for line in lines]
 
     def quick(self, run: str, budget: str, amounts: tuple[float, float]) -> Json:
@@ -94,7 +94,8 @@ class Comparison:
             row += [f"{best['step_s'] / ours['step_s']:.2f}"]
             row += [f"{side['peak_bytes'] / 1e9:.2f}" if side["peak_bytes"] else "" for side in (ours, best)]
             row += [f"{cold[name]:.0f}, {ours['startup_s']:.1f}"] if self.cuda else []
-            print(f"| {' | '.join(row)} |", flush=True)
+            failed = self.args.compile and not modes[-1]["compiled"]
+            print(f"| {' | '.join(row)} |{' torch.compile failed' * failed}", flush=True)
         if self.cuda:
             latent = self.quick("quick-run", "minutes", (0.1, 0.4))["latent"]
             print(f"\nns2d-quick: rel_l2 {latent['rel_l2']:.4f} after {latent['train_s']:.0f} s of training.")

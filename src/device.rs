@@ -58,9 +58,15 @@ pub fn open(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
 
 /// What to tell the user if `failure`, a GPU runtime's report, comes down to memory.
 pub fn exhaustion(failure: &str) -> Option<&'static str> {
-    ["out of device memory", "out of memory"].iter().any(|words| failure.to_lowercase().contains(words)).then_some(
-        "the GPU's memory ran out; stop other programs on it, or take each batch in more passes with a setting such as --set autoencoder.train.micro_batch=1",
-    )
+    let says = |words| failure.to_lowercase().contains(words);
+    if says("out of device memory") || says("out of memory") {
+        Some(
+            "the GPU's memory ran out; stop other programs on it, or take each batch in more passes with a setting such as --set autoencoder.train.micro_batch=1",
+        )
+    } else {
+        says("too much shared memory")
+            .then_some("a norm has too many channels for this GPU; lower the network's width, or use --set device=cpu")
+    }
 }
 
 /// Every device that a setting can name, or why there is none of its kind.

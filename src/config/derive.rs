@@ -17,17 +17,20 @@ impl Config {
         let (patch, levels) = compression(grid);
         let factors: Vec<usize> = patch.iter().map(|patch| patch << (levels - 1)).collect();
         let latent: Vec<usize> = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.div_ceil(factor)).collect();
-        let latent_channels = (channels * factors.iter().product::<usize>() / 4).next_multiple_of(4).clamp(8, 64);
+        // A 3D convolution costs three times as much per cell, so narrower networks get further in the same time.
+        let (flat, thrift) = (grid.dims() == 2, grid.dims() - 1);
+        let latent_channels =
+            (channels * factors.iter().product::<usize>() / (4 * thrift)).next_multiple_of(4).clamp(8, 64);
         // Widths are whole vectors, and leave room beside the values that pass through them.
         let width = |values: usize, least: usize| (2 * values).next_multiple_of(16).clamp(least, 128);
-        let (finest, coarsest) = (width(channels * patch.iter().product::<usize>(), 32), width(latent_channels, 64));
+        let (finest, coarsest) =
+            (width(channels * patch.iter().product::<usize>() / thrift, 32), width(latent_channels, 64));
         let widths = (0..levels).rev().map(|above| (coarsest >> above).next_multiple_of(16).max(finest)).collect();
         let side = Levels { widths, blocks: OneOrEach::All(1), modes: Vec::new() };
         let modes =
             |shape: &[usize], most: usize| OneOrEach::Each(shape.iter().map(|len| (len / 2).clamp(1, most)).collect());
         let batch = |cells: usize, budget: usize| (budget / cells).clamp(4, 16);
         let unroll = frames.saturating_sub(1).clamp(1, 2);
-        let flat = grid.dims() == 2;
         Self {
             run: format!("runs/{name}").into(),
             seed: 0,

@@ -21,8 +21,8 @@ use crate::device::Chosen;
 use crate::model::Model;
 use crate::nn::{Parameter, Weights};
 use crate::progress::{Interrupted, Progress};
-use crate::random;
 use crate::run::{Array, History, LogRow, Record, RunFolder, Saved, State};
+use crate::{ops, random};
 
 /// Validations, each with a checkpoint, and rows of the log, over a whole budget.
 const VALIDATIONS: f64 = 10.0;
@@ -124,6 +124,8 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
         }
 
         if !finished && (stop || passed(VALIDATIONS) || saved_at.elapsed().as_secs() >= CHECKPOINT_SECONDS) {
+            // Saving takes several copies of the weights, for which this makes room.
+            ops::release_idle_buffers();
             let renamed = |array: &Array| Array { name: format!("{BEST}{}", array.name), ..array.clone() };
             let arrays = learner.arrays().into_iter().chain(best.iter().flatten().map(renamed));
             folder.save(stage, State::Checkpoint, &Saved { record: record.clone(), arrays: arrays.collect() })?;

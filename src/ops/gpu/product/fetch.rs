@@ -69,10 +69,6 @@ pub fn fetch<E: Float, V: Size, C: Size>(
             }
             stages[place(at, first_row, rows_on, tile_col, tile, plan)] = values;
         }
-        if comptime!(matches!(plan.tiling.engine, Engine::Warpgroups(_))) {
-            // Hopper's matrix units see an ordinary store only after this.
-            gpu_asm!("fence.proxy.async.shared::cta;");
-        }
     } else if comptime!(vector > 1) && (comptime!(tile.rows >= down) || first_row < tile.rows) {
         let splits = comptime!(layout.splits_at(if tile.along { tile.cols / vector } else { tile.rows }, tile.along));
         let unrolled = comptime!(plan.tiling.unrolled);

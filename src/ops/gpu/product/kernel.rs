@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use super::emit::{Finish, emit};
 use super::fetch::fetch;
 use super::layout::Layout;
-use super::tiling::{RESULT_PADDING, Tiling};
+use super::tiling::{Engine, RESULT_PADDING, Tiling};
 
 /// Columns of the result that a unit stores at a time.
 pub const RUN: usize = 4;
@@ -192,6 +192,10 @@ fn await_copies(#[comptime] plan: Plan) {
     let pending = comptime!(plan.tiling.stages - 2);
     if comptime!(plan.tiling.asynchronous) {
         gpu_asm!("cp.async.wait_group {pending};");
+    }
+    if comptime!(matches!(plan.tiling.engine, Engine::Warpgroups(_))) {
+        // Hopper's matrix units are sure to see what a unit wrote only after this.
+        gpu_asm!("fence.proxy.async.shared::cta;");
     }
     sync_cube();
 }
