@@ -84,7 +84,6 @@ impl Optimiser {
     }
 
     /// Drops what `learn` has added since the last step.
-
     pub fn forget_rehearsal(&self) {
         #[cfg(feature = "gpu")]
         if let Status::Gpu(updater) = &self.status {

@@ -9,7 +9,7 @@ use super::{Field, tensor};
 /// Several fields.
 pub enum Inputs {
     Values(Vec<Vec<f32>>),
-    Selection(Selection),
+    Selection(Box<Selection>),
 }
 
 /// On a GPU the inputs stay in place, and the work's launches are recorded once and replayed as a graph.

@@ -14,6 +14,7 @@ pub(super) const ALIGNMENT: usize = 16;
 
 /// What fields and products are held in. Weights, sums and gradients of weights are always f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
 pub enum Format {
     F32,
     Bf16,
@@ -49,6 +50,7 @@ pub struct Store {
 pub(super) struct Training {
     pub format: Format,
     /// The values in that format, unless it is f32.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub rounded: Option<Tensor<1>>,
     /// Backward rules add to it in place, so that neither unrolling nor a batch in parts takes another copy.
     gradient: Arc<Mutex<Tensor<1>>>,

@@ -39,7 +39,7 @@ impl Table {
     }
 
     pub fn select(&self, samples: Vec<Gather>, offsets: &[usize]) -> Inputs {
-        Inputs::Selection(Selection { table: self.clone(), samples, offsets: offsets.to_vec() })
+        Inputs::Selection(Box::new(Selection { table: self.clone(), samples, offsets: offsets.to_vec() }))
     }
 }
 

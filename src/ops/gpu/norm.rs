@@ -261,7 +261,7 @@ fn pool_groups(totals: &[f32], table: &mut [f32], statistics: &mut [f32], #[comp
             let inverse = 1.0 / (variance + EPSILON).sqrt();
             table[MEAN * channels + channel] = mean;
             table[INVERSE * channels + channel] = inverse;
-            if CUBE_POS % plan.parts == 0 {
+            if CUBE_POS.is_multiple_of(plan.parts) {
                 statistics[2 * (CUBE_POS / plan.parts) * channels + channel] = mean;
                 statistics[(2 * (CUBE_POS / plan.parts) + 1) * channels + channel] = inverse;
             }
