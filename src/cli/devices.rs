@@ -65,9 +65,6 @@ fn errors(device: &Chosen, progress: &dyn Progress) -> Result<Vec<(&'static str,
             progress.check_stop()?;
             progress.advance(index as f64 / cases.len() as f64, case.op());
             let error = case.error(&device.device, format, &mut random::generator(0, "check", index));
-            if std::env::var("X_CASES").is_ok() {
-                eprintln!("{index} {format} {error:e}");
-            }
             let worst: &mut f64 = worst.entry(case.op()).or_default();
             *worst = worst.max(error);
         }

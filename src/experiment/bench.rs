@@ -56,11 +56,6 @@ impl Experiment {
             let mut learner = Learner::new(model, &settings, device, None)?;
             let len = batch / learner.passes * network.input.values();
             learner.prepare(Inputs::Values((0..=settings.unroll).map(|_| noise(&mut random, len)).collect()), progress);
-            let _gate = std::env::var("X_GATE").ok().map(|path| {
-                let file = std::fs::File::create(path).unwrap();
-                file.lock().unwrap();
-                file
-            });
             let (mut seconds, mut startup_s, mut done) = (Vec::new(), None, 0.0);
             while done < 1.0 {
                 progress.check_stop()?;
@@ -70,8 +65,8 @@ impl Experiment {
                 device.device.sync()?;
                 seconds.push(started.elapsed().as_secs_f64());
                 startup_s.get_or_insert_with(|| begun.elapsed().as_secs_f64());
-                done = ((seconds.len() - 1) as f64 / MIN_STEPS as f64)
-                    .min(seconds[1..].iter().sum::<f64>() / if _gate.is_some() { 0.3 } else { MIN_SECONDS });
+                done =
+                    ((seconds.len() - 1) as f64 / MIN_STEPS as f64).min(seconds[1..].iter().sum::<f64>() / MIN_SECONDS);
                 progress.advance(done.min(1.0), &format!("step {}", seconds.len()));
             }
             ensure!(

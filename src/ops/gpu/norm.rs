@@ -59,14 +59,12 @@ impl Norm {
     ) -> (CubeTensor, CubeTensor) {
         let ([batch, .., channels], client) = (input.shape().dims::<5>(), &input.client);
         let (sample_len, hardware) = (len(input) / batch, &client.properties().hardware);
-        let x = |name: &str, default: usize| std::env::var(name).map_or(default, |x| x.parse().unwrap());
-        let parts =
-            (sample_len / (WHOLE_LEN / 2)).min(x("X_NORM", RESIDENT) * processors(client) / batch).clamp(1, MOST_PARTS);
+        let parts = (sample_len / (WHOLE_LEN / 2)).min(RESIDENT * processors(client) / batch).clamp(1, MOST_PARTS);
         let parts = if sample_len <= WHOLE_LEN { 1 } else { parts };
         // A unit keeps six constants for each of its channels, so wider vectors would leave room for few cubes.
-        let width = vector_for(input, channels).min(x("X_WIDTH", 4));
+        let width = vector_for(input, channels).min(4);
         let units = if parts == 1 && sample_len > 4 * UNITS {
-            (x("X_UNITS", 2) * UNITS).min(hardware.max_units_per_cube as usize)
+            (2 * UNITS).min(hardware.max_units_per_cube as usize)
         } else {
             UNITS
         };

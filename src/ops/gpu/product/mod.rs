@@ -109,8 +109,7 @@ impl Product<'_> {
         let (tiles, steps) = (rows.div_ceil(tiling.height) * n.div_ceil(tiling.width), k.div_ceil(tiling.depth));
         let resident =
             (client.properties().hardware.max_shared_memory_size / tiling.shared_bytes(self.left.tensor)).clamp(1, 3);
-        let shortest = std::env::var("X_SHORT").map_or(SHORTEST_PART, |x| x.parse().unwrap());
-        let parts = (resident * processors(client) / (tiles * self.batches)).min(steps / shortest).max(1);
+        let parts = (resident * processors(client) / (tiles * self.batches)).min(steps / SHORTEST_PART).max(1);
         let parts = steps.div_ceil(steps.div_ceil(parts));
         let result = empty(self.left.tensor, [parts, self.batches, rows, n], DType::F32);
         self.launch(tiling, Matrix::dense(&result, rows, n), Extras::default(), parts, ones);
@@ -134,17 +133,6 @@ impl Product<'_> {
             },
         };
         let tiles = (m + usize::from(ones)).div_ceil(tiling.height) * n.div_ceil(tiling.width);
-        if std::env::var("X_TRACE").is_ok() && client.is_capturing() {
-            eprintln!(
-                "P m{m} n{n} k{k} b{batches} p{parts} t{}x{} {}{}{}{}",
-                tiling.height,
-                tiling.width,
-                if left.transposed { "T" } else { "N" },
-                if right.transposed { "T" } else { "N" },
-                if matches!(left.layout, Layout::Cells(..)) { " cells" } else { "" },
-                if extras.partner.is_some() || extras.activated.is_some() { " add" } else { "" }
-            );
-        }
         let (bias, bias_start) = extras.bias.unwrap_or((left.tensor, 0));
         let launch = match tiling.engine {
             Engine::Scalar => kernel::product::launch_unchecked::<scalar::Scalar>,

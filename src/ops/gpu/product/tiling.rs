@@ -1,5 +1,6 @@
 //! How a product is cut into tiles, and what multiplies them.
 
+use burn::tensor::DType;
 use cubecl::ir::{ElemType, FloatKind};
 use cubecl::prelude::*;
 
@@ -48,10 +49,6 @@ pub fn matrix_unit(client: &Client, element: ElemType) -> Option<Engine> {
         .then_some(Engine::Fragments(shape, hardware.plane_size_max as usize))
 }
 
-fn experiment(name: &str) -> Option<Vec<usize>> {
-    Some(std::env::var(name).ok()?.split(',').map(|part| part.parse().unwrap()).collect())
-}
-
 impl Tiling {
     /// For `batches` products of `[m, n, k]`. If the sum may be `split`, the cubes need not fill the device.
     pub fn choose(operand: &CubeTensor, [m, n, k]: [usize; 3], batches: usize, split: bool) -> Self {
@@ -76,24 +73,10 @@ impl Tiling {
         };
         let (height, width) = [(128, 128), (128, 64), (64, 128)].into_iter().find(suits).unwrap_or((64, 64));
         let candidates = match (operand.elem_size(), matrix_unit(client, element(operand))) {
-            (2, _) if client.properties().identity.fingerprint == "ptx_sm90" && experiment("X_FRAG").is_none() => {
-                let engine = Engine::Warpgroups(if operand.dtype == burn::tensor::DType::F16 { "f16" } else { "bf16" });
+            (2, _) if client.properties().identity.fingerprint == "ptx_sm90" => {
+                let engine = Engine::Warpgroups(if operand.dtype == DType::F16 { "f16" } else { "bf16" });
                 let stages = if height * width == 64 * 64 { 4 } else { 3 };
-                let mut tiling = Self { engine, height, width, depth: 64, units: 128, stages, ..base };
-                let name = format!(
-                    "X_{}{height}_{width}",
-                    if split {
-                        "S"
-                    } else if k > 256 {
-                        "L"
-                    } else {
-                        "M"
-                    }
-                );
-                if let Some(x) = experiment(&name) {
-                    (tiling.height, tiling.width, tiling.units, tiling.stages) = (x[0], x[1], x[2], x[3]);
-                }
-                vec![tiling]
+                vec![Self { engine, height, width, depth: 64, units: 128, stages, ..base }]
             }
             (2, Some(engine @ Engine::Fragments(_, plane))) => {
                 let small = Self { engine, units: 4 * plane, ..base };
