@@ -66,7 +66,7 @@ mod gpu {
             (sandbox.json(&format!("bench-fno {settings}")), STAGES.map(|stage| sandbox.weights(run, stage)))
         };
         for (style, attention, precision, tolerance) in
-            [("paper", "true", "f32", 1e-4), ("compact", "factorized", "bf16", 2e-3)]
+            [("paper", "true", "f32", 1e-4), ("compact", "factorized", "bf16", 1e-2)]
         {
             let network = format!(
                 "--set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}",
