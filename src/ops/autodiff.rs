@@ -86,7 +86,7 @@ pub fn apply<B: Native, O: Operation<B>>(operation: O, input: Field, addend: Opt
     let stored = B::contiguous(input.primitive().clone());
     let added = addend.as_ref().map(|addend| B::contiguous(addend.primitive().clone()));
     let (output, saved) = operation.forward(&stored, added.as_ref());
-    // A rule has a fixed number of parents. Weights are not in the graph, so an empty leaf stands for them.
+    // A rule has a fixed number of parents. Weights are not in the graph, so a spare leaf stands for them.
     let absent = Node::<B>::new(output.clone());
     let weights = Node::<B>::new(output.clone());
     let weights = if operation.learns() { weights.require_grad() } else { weights };
@@ -101,6 +101,8 @@ pub fn apply<B: Native, O: Operation<B>>(operation: O, input: Field, addend: Opt
 struct Rule<O>(O);
 
 impl<B: Native, O: Operation<B>> Backward<B, 3> for Rule<O> {
+    /// Holding the input's node lets the rule take its gradient. It also keeps Burn from freeing a graph that is
+    /// dropped unused, so a pass that is not learnt from must be made on a frozen store.
     type State = (Node<B>, FloatTensor<B>, O::Saved);
 
     fn backward(self, ops: Ops<Self::State, 3>, grads: &mut Gradients, _: &mut Checkpointer) {
