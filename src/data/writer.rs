@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray_npy::npy::header::{Header, Layout};
+use serde_json::json;
 
 use super::{Description, Npy};
 use crate::config::changes;
@@ -49,7 +50,9 @@ impl Writer {
             Header { type_descriptor: py_literal::Value::String("<f4".into()), layout: Layout::Standard, shape };
         let bytes = header.to_bytes()?;
         let file = files::open_locked(&partial, path)?;
-        if !resume || Description::read(&partial).ok().flatten().as_ref() != Some(&description) {
+        // By its settings' values, so that one which is unset and one which is absent are the same.
+        let same = |old: Description| changes(&json!(old), &json!(description)).is_none();
+        if !resume || !Description::read(&partial).ok().flatten().is_some_and(same) {
             file.set_len(0)?;
         }
         let mut writer =

@@ -38,7 +38,10 @@ fn an_unfinished_file_is_carried_on() {
     let mut marked = whole.clone();
     marked[200] ^= 1;
     sandbox.write("data/more.npy.partial", &marked[..whole.len() * 5 / 9]);
-    sandbox.write("data/more.npy.partial.json", sandbox.read("data/tiny.npy.json"));
+    // As 0.1.0 described it, without the settings of smoke.
+    let mut description: serde_json::Value = serde_json::from_slice(&sandbox.read("data/tiny.npy.json")).unwrap();
+    description["origin"]["generate"].as_object_mut().unwrap().remove("cell").unwrap();
+    sandbox.write("data/more.npy.partial.json", description.to_string());
     sandbox.text("generate tiny.toml --set data.path=data/more.npy");
     assert!(sandbox.read("data/more.npy") == marked);
 }
