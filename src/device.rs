@@ -22,8 +22,8 @@ pub struct Chosen {
     pub reason: Option<String>,
     /// Of training. Predictions are always made in f32.
     pub format: Format,
-    /// Those that the device has matrix units for, best first.
-    pub matrix_formats: Vec<Format>,
+    /// The best that the device has matrix units for.
+    pub matrix_format: Option<Format>,
     /// Unless it is the CPU: its memory, if it says, and its largest buffer, in bytes.
     limits: Option<(Option<u64>, u64)>,
     software: bool,
@@ -42,10 +42,10 @@ pub fn open(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
             Chosen { reason: Some(format!("{}{remedy}{other}", cause.problem)), ..chosen }
         }),
     };
-    chosen.format = match (precision, chosen.matrix_formats.first()) {
+    chosen.format = match (precision, chosen.matrix_format) {
         (Precision::F32, _) | (Precision::Auto, None) => Format::F32,
         (Precision::Auto, _) if chosen.software => Format::F32,
-        (_, Some(&format)) => format,
+        (_, Some(format)) => format,
         (Precision::Bf16, None) => {
             bail!(
                 "precision is bf16, which takes a GPU with matrix units, and the device is {}; use auto or f32",
@@ -126,7 +126,7 @@ fn cpu() -> Chosen {
         name: format!("the CPU ({} threads)", rayon::current_num_threads()),
         reason: None,
         format: Format::F32,
-        matrix_formats: Vec::new(),
+        matrix_format: None,
         limits: None,
         software: false,
     }
@@ -153,7 +153,7 @@ fn gpu(device: Device, interface: &str, software: bool) -> Chosen {
 
     Chosen {
         name: format!("{name} ({interface})"),
-        matrix_formats: gpu::matrix_formats(&device),
+        matrix_format: gpu::matrix_format(&device),
         limits: Some(gpu::limits(&device)),
         software,
         device,

@@ -58,7 +58,7 @@ pub fn list(sets: &[Assignment], check: bool, progress: &dyn Progress) -> Result
 /// The largest error of each op, in each format that the device can train in.
 fn errors(device: &Chosen, progress: &dyn Progress) -> Result<Vec<(&'static str, Format, f64)>> {
     let (mut errors, cases) = (Vec::new(), check::cases());
-    for format in [Format::F32].into_iter().chain(device.matrix_formats.first().copied()) {
+    for format in [Format::F32].into_iter().chain(device.matrix_format) {
         progress.begin(&format!("check {format}"), 0.0);
         let mut worst = BTreeMap::new();
         for (index, case) in cases.iter().enumerate() {

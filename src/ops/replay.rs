@@ -7,6 +7,7 @@ use super::table::Selection;
 use super::{Field, tensor};
 
 /// Several fields.
+#[derive(Clone)]
 pub enum Inputs {
     Values(Vec<Vec<f32>>),
     Selection(Box<Selection>),

@@ -10,7 +10,7 @@ use burn::tensor::{DType, Device};
 use super::{tensor, values};
 
 /// Each parameter starts on a whole cache line. The gaps hold zeros.
-pub(super) const ALIGNMENT: usize = 16;
+const ALIGNMENT: usize = 16;
 
 /// What fields and products are held in. Weights, sums and gradients of weights are always f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,7 +114,7 @@ impl Store {
         self.training.as_ref().map(|training| self.split(training.gradient().clone())).unwrap_or_default()
     }
 
-    pub(super) fn split(&self, flat: Tensor<1>) -> Vec<Vec<f32>> {
+    fn split(&self, flat: Tensor<1>) -> Vec<Vec<f32>> {
         let flat = values(flat);
         self.ranges.iter().map(|range| flat[range.clone()].to_vec()).collect()
     }

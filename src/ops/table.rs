@@ -7,6 +7,7 @@ use burn::tensor::Device;
 use super::{Field, Inputs};
 
 /// How a sample is made from a frame: `new[x, y, z, c] = scale · old[offsets[0][x] + offsets[1][y] + offsets[2][z] + from] + shift`.
+#[derive(Clone)]
 pub struct Gather {
     pub frame: usize,
     pub offsets: [Vec<usize>; 3],
@@ -21,6 +22,7 @@ pub struct Table {
 }
 
 /// Samples that are yet to be gathered.
+#[derive(Clone)]
 pub struct Selection {
     table: Table,
     samples: Vec<Gather>,

@@ -1,8 +1,6 @@
 //! Draws batches: on the host, or on a GPU that has room for all the samples.
 
 use anyhow::Result;
-use rand::RngExt;
-use rand_distr::StandardNormal;
 
 use super::samples::{Pick, Samples};
 use crate::config::Train;
@@ -10,7 +8,7 @@ use crate::device::Chosen;
 use crate::model::FieldShape;
 use crate::ops::{Gather, Inputs, Table};
 use crate::progress::Progress;
-use crate::random::Random;
+use crate::random::{Random, noise};
 
 /// Values that are read at a time for the GPU's copy.
 const UPLOAD_LEN: usize = 1 << 24;
@@ -65,9 +63,8 @@ impl<'a> Feeder<'a> {
             window.push(if offset < window.len() { window[offset].clone() } else { self.samples.read(&later)? });
         }
         if self.settings.noise > 0.0 {
-            window[0]
-                .iter_mut()
-                .for_each(|value| *value += self.settings.noise as f32 * random.sample::<f32, _>(StandardNormal));
+            let noise = noise(random, window[0].len());
+            window[0].iter_mut().zip(noise).for_each(|(value, noise)| *value += self.settings.noise as f32 * noise);
         }
         Ok(window)
     }
@@ -90,12 +87,14 @@ impl<'a> Feeder<'a> {
 
 #[cfg(test)]
 mod tests {
+    use rand::RngExt;
+
     use super::*;
     use crate::config::Symmetries;
     use crate::data::{Layout, Normalisation, SMOKE_FIELDS, SymmetryGroup};
     use crate::grid::{Boundary, Grid};
     use crate::ops::{self, Replay};
-    use crate::random::{generator, noise};
+    use crate::random::generator;
     use crate::testing::{Quiet, assert_close, gpu};
 
     struct Noise(Layout, Normalisation);

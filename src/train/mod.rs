@@ -74,7 +74,7 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
     let draw = |step: usize| feeder.draw(&mut random::generator(seed, stage.key(), step));
     // Compiling kernels happens once on a machine, and could eat a short budget whole.
     let (clock, mut batch) = (Instant::now(), draw(record.history.steps)?);
-    learner.prepare(draw(record.history.steps)?.remove(0), progress);
+    learner.prepare(batch[0].clone(), progress);
     started += clock.elapsed();
 
     let budget = Budget::new(&settings, &record.history, started);

@@ -31,7 +31,7 @@ pub(super) use loss::Loss;
 pub(super) use matmul::matmul;
 pub(super) use memory::{constant, overwrite};
 pub(super) use norm::Norm;
-pub use runtime::{configure, limits, matrix_formats};
+pub use runtime::{configure, limits, matrix_format};
 pub(super) use spectral::Spectral;
 pub(super) use update::Updater;
 

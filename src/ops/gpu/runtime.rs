@@ -27,13 +27,13 @@ pub(super) fn client(device: &Device) -> Client {
     storage(&Tensor::<1>::empty([1], device)).client
 }
 
-/// The formats that the device's matrix units take, best first.
-pub fn matrix_formats(device: &Device) -> Vec<Format> {
+/// The best format that the device's matrix units take.
+pub fn matrix_format(device: &Device) -> Option<Format> {
     let client = client(device);
     let usable = |format: &Format| {
         device.supports_dtype(format.dtype()) && matrix_unit(&client, dtype_to_storage_type(format.dtype())).is_some()
     };
-    [Format::Bf16, Format::F16].into_iter().filter(usable).collect()
+    [Format::Bf16, Format::F16].into_iter().find(usable)
 }
 
 /// In bytes: the device's memory, if it says, and its largest buffer.
