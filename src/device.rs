@@ -191,9 +191,19 @@ fn cuda(index: usize) -> Result<Chosen, Absence> {
 #[cfg(feature = "wgpu")]
 fn wgpu(software_too: bool) -> Result<Chosen, Absence> {
     use burn::tensor::DeviceKind::{Cpu, DiscreteGpu, IntegratedGpu, VirtualGpu};
+    use burn::tensor::wgpu::WgpuBackend::{Dx12, Metal, Vulkan};
     ops::gpu::configure();
-    let mut kinds = [DiscreteGpu(0), IntegratedGpu(0), VirtualGpu(0)].into_iter().chain(software_too.then_some(Cpu));
-    match kinds.find_map(|kind| Some((Device::wgpu_options().device_kind(kind.clone()).init().ok()?, kind == Cpu))) {
+    // Left to itself, wgpu also loads and unloads OpenGL's driver, which is slow and can corrupt the heap.
+    let interfaces = if cfg!(target_os = "macos") { [Metal].as_slice() } else { &[Vulkan, Dx12] };
+    let open = |kind: burn::tensor::DeviceKind| {
+        let through = |&interface| Device::wgpu_options().graphics_api(interface).device_kind(kind.clone()).init().ok();
+        Some((interfaces.iter().find_map(through)?, kind == Cpu))
+    };
+    match [DiscreteGpu(0), IntegratedGpu(0), VirtualGpu(0)]
+        .into_iter()
+        .chain(software_too.then_some(Cpu))
+        .find_map(open)
+    {
         Some((device, software)) => Ok(gpu(device, "wgpu", software)),
         None => absent("no Vulkan, Metal or DirectX GPU was found", "install the GPU's driver"),
     }

@@ -42,6 +42,14 @@ mod gpu {
     }
 
     #[test]
+    #[cfg(all(target_os = "linux", target_env = "gnu", feature = "wgpu"))]
+    fn the_search_for_a_gpu_leaves_opengl_alone() {
+        let output = Sandbox::new().command("devices").env("LD_DEBUG", "libs").output().unwrap();
+        let searched = String::from_utf8_lossy(&output.stderr);
+        assert!(searched.contains("find library=libvulkan") && !searched.contains("find library=libEGL"));
+    }
+
+    #[test]
     #[ignore = "needs a GPU; .ci/run provides lavapipe"]
     fn every_kernel_matches_its_definition_with_and_without_matrix_units() {
         let checked = Sandbox::new().json(&format!("devices --check --set device={}", gpu()));
