@@ -7,8 +7,8 @@ use crate::config::{DeviceChoice, Precision};
 use crate::memory;
 use crate::ops::{self, Format};
 
-/// On the CPU a larger pass is no faster.
-const CPU_PASS_BYTES: f64 = 4e9;
+/// On the CPU a larger pass is no faster, once it has this much for each core and outweighs the weights' state.
+const CPU_PASS_BYTES: f64 = 1e8;
 /// What a GPU that does not state its memory is taken to have.
 const UNKNOWN_GPU_BYTES: u64 = 4 << 30;
 /// Values that training keeps for each parameter: itself, a rounded copy, its gradient and two averages.
@@ -22,10 +22,11 @@ pub struct Chosen {
     pub reason: Option<String>,
     /// Of training. Predictions are always made in f32.
     pub format: Format,
-    /// The best that the device has matrix units for.
+    /// The best that the device has for products, other than f32.
     pub matrix_format: Option<Format>,
     /// Unless it is the CPU: its memory, if it says, and its largest buffer, in bytes.
     limits: Option<(Option<u64>, u64)>,
+    /// It runs on the CPU, where `auto` stays with f32.
     software: bool,
 }
 
@@ -46,12 +47,8 @@ pub fn open(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
         (Precision::F32, _) | (Precision::Auto, None) => Format::F32,
         (Precision::Auto, _) if chosen.software => Format::F32,
         (_, Some(format)) => format,
-        (Precision::Bf16, None) => {
-            bail!(
-                "precision is bf16, which takes a GPU with matrix units, and the device is {}; use auto or f32",
-                chosen.name
-            )
-        }
+
+        (Precision::Bf16, None) => bail!("precision is bf16, but {} has no matrix units; use auto or f32", chosen.name),
     };
     Ok(chosen)
 }
@@ -110,7 +107,11 @@ impl Chosen {
     pub fn samples_fitting(&self, parameters: usize, kept: f64, widest: f64) -> usize {
         let (weights, value) = (4.0 * COPIES * parameters as f64, self.format.dtype().size() as f64);
         match self.limits {
-            None => ((0.5 * memory::total_bytes() as f64 - weights).min(CPU_PASS_BYTES) / (value * kept)) as usize,
+            None => {
+                let enough =
+                    (CPU_PASS_BYTES * sysinfo::System::physical_core_count().unwrap_or(2).max(2) as f64).max(weights);
+                ((0.5 * memory::total_bytes() as f64 - weights).min(enough) / (value * kept)) as usize
+            }
             Some((memory, _)) => {
                 let (memory, indexable) = (memory.unwrap_or(UNKNOWN_GPU_BYTES), self.largest_buffer() / 4.0);
                 // Half is left for gradients, the data, validation and the gaps in the memory pool.
@@ -126,9 +127,9 @@ fn cpu() -> Chosen {
         name: format!("the CPU ({} threads)", rayon::current_num_threads()),
         reason: None,
         format: Format::F32,
-        matrix_format: None,
+        matrix_format: Some(Format::Bf16Products),
         limits: None,
-        software: false,
+        software: true,
     }
 }
 

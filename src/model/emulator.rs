@@ -5,7 +5,7 @@ use crate::config::Strategy;
 use crate::data::Normalisation;
 use crate::ops::{self, Field};
 
-pub trait Emulator {
+pub trait Emulator: Sync {
     /// The model whose input is the field.
     fn entry(&self) -> &Model;
     fn encode(&self, field: Field) -> Field;
@@ -17,10 +17,7 @@ impl dyn Emulator + '_ {
     /// The fields after `start`, without end. The state is encoded once and never leaves its own space.
     /// Each is valid until the next is asked for.
     pub fn rollout(&self, start: Field) -> impl Iterator<Item = Field> {
-        ops::iterate(self.encode(start), move |state| {
-            let next = self.step(state);
-            (next.clone(), self.decode(next))
-        })
+        ops::iterate(self.encode(start), |state| self.step(state), |state| self.decode(state))
     }
 }
 

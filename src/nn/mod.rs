@@ -3,7 +3,7 @@
 mod attention;
 mod builder;
 mod factorized;
-mod resample;
+mod resize;
 mod weights;
 
 use burn::Tensor;
@@ -16,7 +16,7 @@ use self::attention::Attention;
 use self::factorized::FactorizedAttention;
 use self::weights::ParameterId;
 use crate::grid::{Grid, unravel};
-use crate::ops::{self, Activation, ConvAxis, Convolution, Field, Format, GroupNorm};
+use crate::ops::{self, Activation, ConvAxis, Convolution, Field, GroupNorm};
 
 pub struct Conv {
     weight: ParameterId,
@@ -63,7 +63,7 @@ pub enum Layer {
 }
 
 impl Layer {
-    /// Joins convolutions that have only an activation between them, which a GPU then folds into them.
+    /// Joins convolutions that have only an activation between them, which is then folded into them.
     pub fn sequence(layers: Vec<Self>) -> Self {
         let mut joined = Vec::new();
         for layer in layers {
@@ -117,18 +117,18 @@ impl Layer {
             Self::FactorizedAttention(attention) => attention.forward(weights, x, addend),
             Self::CellBias(bias) => ops::plus(ops::add_cells(x, weights.get(*bias)), addend),
             Self::Coordinates(dims) => ops::plus(with_coordinates(x, *dims), addend),
-            Self::Fold(factors) => ops::plus(resample::fold(x, *factors), addend),
-            Self::Unfold(factors) => ops::plus(resample::unfold(x, *factors), addend),
-            Self::Resize(grid) => ops::plus(resample::resize(x, grid), addend),
+            Self::Fold(factors) => ops::plus(ops::fold(x, *factors, false), addend),
+            Self::Unfold(factors) => ops::plus(ops::fold(x, *factors, true), addend),
+            Self::Resize(grid) => ops::plus(resize::resize(x, grid), addend),
             Self::Sequence(layers) => match layers.split_last() {
                 Some((last, earlier)) => {
                     last.forward_plus(weights, earlier.iter().fold(x, |x, layer| layer.forward(weights, x)), addend)
                 }
                 None => ops::plus(x, addend),
             },
-            Self::Rounded(body) => match weights.store.format() {
-                Format::F32 => body.forward_plus(weights, x, addend),
-                format => ops::plus(body.forward(weights, x.cast(format.dtype())).cast(DType::F32), addend),
+            Self::Rounded(body) => match weights.store.format().dtype() {
+                DType::F32 => body.forward_plus(weights, x, addend),
+                dtype => ops::plus(body.forward(weights, x.cast(dtype)).cast(DType::F32), addend),
             },
             Self::Residual { body, skip } => {
                 let skipped = match skip {

@@ -55,6 +55,7 @@ pub fn storage<B: Native, const D: usize>(tensor: Tensor<D>) -> FloatTensor<B> {
 }
 
 /// What a backward rule is to do about its input.
+#[derive(Clone, Copy)]
 pub enum InputGradient<T> {
     Unwanted,
     /// Added to what other uses of the input have given, which spares a pass wherever a field forks.

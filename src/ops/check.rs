@@ -43,6 +43,11 @@ pub enum Case {
     Cells {
         shape: [usize; 5],
     },
+    Fold {
+        shape: [usize; 5],
+        factors: [usize; 3],
+        back: bool,
+    },
     /// `[batch, head, m, k]` by the transpose of `[batch, head, n, k]`.
     Matmul {
         shape: [usize; 4],
@@ -94,6 +99,7 @@ pub fn cases() -> Vec<Case> {
         Case::Spectral { shape: [3, 1, 13, 18, 16], outputs: 24, modes: [1, 3, 5], residual: true },
         Case::Spectral { shape: [2, 5, 6, 7, 3], outputs: 2, modes: [2, 1, 4], residual: false },
         Case::Cells { shape: [3, 1, 9, 14, 6] },
+        Case::Fold { shape: [2, 4, 9, 10, 3], factors: [2, 3, 2], back: false },
         Case::Matmul { shape: [2, 3, 21, 72], n: 40 },
         Case::Loss { shape: [3, 1, 61, 60, 2], relative: true },
         Case::Loss { shape: [2, 3, 5, 7, 3], relative: false },
@@ -106,6 +112,8 @@ pub fn tolerance(format: Format) -> f64 {
     match format {
         Format::F32 => 1e-4,
         Format::Bf16 => 1.5e-2,
+        // Winograd's transforms magnify the rounding of gradients.
+        Format::Bf16Products => 1e-1,
         Format::F16 => 2e-3,
     }
 }
@@ -125,6 +133,7 @@ impl Case {
             Self::Norm { .. } => "activation",
             Self::Spectral { .. } => "spectral",
             Self::Cells { .. } => "cell bias",
+            Self::Fold { .. } => "fold",
             Self::Matmul { .. } => "matmul",
             Self::Loss { .. } => "loss",
             Self::Update { .. } => "update",
@@ -157,7 +166,7 @@ impl Case {
             Self::Matmul { shape: [batch, heads, m, k], n } => {
                 (vec![[1, batch, heads, m, k], [1, batch, heads, n, k]], Vec::new())
             }
-            Self::Loss { shape, .. } => (vec![shape], Vec::new()),
+            Self::Loss { shape, .. } | Self::Fold { shape, .. } => (vec![shape], Vec::new()),
             Self::Update { .. } => unreachable!("an update takes no field"),
         }
     }
@@ -224,6 +233,13 @@ impl Case {
                 Some(store) => add_cells(x, store.weight(0, [1, nx, ny, nz, channels])),
                 None => cells::definition(x, tensors[0].clone().reshape([1, nx, ny, nz, channels])),
             },
+            (&Self::Fold { factors, back, .. }, _) => {
+                if store.is_some() {
+                    fold(x, factors, back)
+                } else {
+                    fold::definition(x, factors, back)
+                }
+            }
             (Self::Matmul { .. }, _) => {
                 matmul(x.squeeze_dim(0), fields[1].clone().squeeze_dim::<4>(0).transpose()).unsqueeze()
             }
@@ -245,7 +261,7 @@ impl Case {
         errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
     }
 
-    fn results(&self, kernels: Option<(&Device, Format)>, random: &mut Random) -> Vec<Vec<f32>> {
+    pub(super) fn results(&self, kernels: Option<(&Device, Format)>, random: &mut Random) -> Vec<Vec<f32>> {
         let ((shapes, lens), cpu) = (self.operands(), Device::flex());
         let (device, format) = kernels.unwrap_or((&cpu, Format::F32));
         let mut field = |shape: [usize; 5]| tensor(noise(random, shape.iter().product()), shape, device);

@@ -52,8 +52,12 @@ pub fn conv(x: Field, chain: Vec<Convolution>, activation: Activation, mut resid
     on_gpu!(x.device(), gpu::apply(gpu::Chain::new(x.dims(), chain, activation), x, residual));
     let last = chain.len() - 1;
     chain.into_iter().enumerate().fold(x, |x, (index, Convolution { weight, bias, axes })| {
-        let x = if index > 0 { norm_act(x, None, activation, None) } else { x };
         let kernel = cpu::Conv::new(x.dims(), weight.shape[2], axes);
+        let (kernel, x) = match index {
+            0 => (kernel, x),
+            _ if kernel.is_pointwise() => (kernel.after(activation), x),
+            _ => (kernel, norm_act(x, None, activation, None)),
+        };
         cpu::apply(kernel, x, [Some(weight.flat()), bias], residual.take_if(|_| index == last))
     })
 }

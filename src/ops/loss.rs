@@ -1,6 +1,6 @@
 //! The error of each sample.
 
-use super::{Field, on_gpu};
+use super::{Field, cpu, on_gpu};
 
 /// Added to the mean square of a normalised target, so that a frame at rest does not swamp its batch.
 pub(super) const TARGET_FLOOR: f32 = 1e-2;
@@ -11,7 +11,7 @@ pub(super) const ERROR_FLOOR: f32 = 1e-12;
 /// The target takes no gradient.
 pub fn loss(prediction: Field, target: Field, relative: bool, weight: f32) -> Field {
     on_gpu!(prediction.device(), gpu::apply(gpu::Loss::new(target, relative, weight), prediction, None));
-    definition(prediction, target.detach(), relative, weight)
+    cpu::apply(cpu::Loss::new(target, relative, weight), prediction, [None, None], None)
 }
 
 pub(super) fn definition(prediction: Field, target: Field, relative: bool, weight: f32) -> Field {

@@ -8,6 +8,7 @@ mod cells;
 pub mod check;
 mod conv;
 mod cpu;
+mod fold;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod loss;
@@ -27,6 +28,7 @@ use burn::tensor::{DType, Device, TensorData};
 pub use cells::add_cells;
 pub use conv::{ConvAxis, Convolution, conv};
 pub use cpu::release_idle_buffers;
+pub use fold::fold;
 pub use loss::loss;
 pub use norm::{Activation, GroupNorm, norm_act};
 pub use optimiser::{Optimiser, Tally};

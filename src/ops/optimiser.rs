@@ -67,6 +67,7 @@ impl Optimiser {
 
     /// Changes `store` in place. On a GPU its clones change with it.
     pub fn step(&mut self, store: &mut Store, settings: &UpdateSettings) {
+        store.prepared = Default::default();
         let [first, second] = self.moments.each_mut().map(|moment| &mut moment.values);
         let tensors: [&mut Tensor<1>; 4] = [&mut self.training.gradient(), &mut store.values, first, second];
         match &mut self.status {

@@ -4,7 +4,7 @@ use burn::Tensor;
 use burn::tensor::Device;
 
 use super::table::Selection;
-use super::{Field, tensor};
+use super::{Field, on_gpu, tensor};
 
 /// Several fields.
 #[derive(Clone)]
@@ -78,23 +78,18 @@ impl Replay {
     }
 }
 
-/// The outputs of `step`, which gives the next state and an output, without end. Each is valid until the next is asked for.
-pub fn iterate(mut state: Field, step: impl Fn(Field) -> (Field, Field)) -> impl Iterator<Item = Field> {
-    #[cfg(feature = "gpu")]
-    let mut recorded = None;
-    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
-    (0_usize..).map(move |count| {
-        #[cfg(feature = "gpu")]
-        {
-            if count == super::gpu::Loop::WORTHWHILE_AFTER && !super::is_cpu(&state.device()) {
-                recorded = super::gpu::Loop::record(&state, &step);
-            }
-            if let Some(recorded) = &recorded {
-                return recorded.advance();
-            }
-        }
+/// What `decode` makes of each state after `start`, without end. Each is valid until the next is asked for.
+pub fn iterate<'a>(
+    start: Field,
+    step: impl Fn(Field) -> Field + Sync + 'a,
+    decode: impl Fn(Field) -> Field + Sync + 'a,
+) -> Box<dyn Iterator<Item = Field> + 'a> {
+    on_gpu!(start.device(), Box::new(gpu::iterate(start, step, decode)));
+    // A step ahead, since at a small batch neither network alone keeps the threads busy.
+    let mut state = step(start);
+    Box::new(std::iter::repeat_with(move || {
         let output;
-        (state, output) = step(state.clone());
+        (state, output) = rayon::join(|| step(state.clone()), || decode(state.clone()));
         output
-    })
+    }))
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use burn::Tensor;
 use burn::tensor::{DType, Device};
 
+use super::cpu::PreparedStore;
 use super::{tensor, values};
 
 /// Each parameter starts on a whole cache line. The gaps hold zeros.
@@ -14,18 +15,21 @@ const ALIGNMENT: usize = 16;
 
 /// What fields and products are held in. Weights, sums and gradients of weights are always f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(not(feature = "gpu"), allow(dead_code))]
+#[cfg_attr(not(feature = "gpu"), expect(dead_code))]
 pub enum Format {
     F32,
     Bf16,
+    /// Only the factors of products are bf16. On a CPU, nothing else gains from it.
+    Bf16Products,
     /// Its range is too narrow for gradients, so the loss is scaled.
     F16,
 }
 
 impl Format {
+    /// Of fields.
     pub fn dtype(self) -> DType {
         match self {
-            Self::F32 => DType::F32,
+            Self::F32 | Self::Bf16Products => DType::F32,
             Self::Bf16 => DType::BF16,
             Self::F16 => DType::F16,
         }
@@ -34,7 +38,7 @@ impl Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.dtype().name())
+        f.pad(if *self == Self::Bf16Products { DType::BF16 } else { self.dtype() }.name())
     }
 }
 
@@ -43,6 +47,8 @@ pub struct Store {
     pub(super) values: Tensor<1>,
     pub(super) ranges: Arc<[Range<usize>]>,
     pub(super) training: Option<Training>,
+    /// It must be emptied when the values change.
+    pub(super) prepared: PreparedStore,
 }
 
 /// What a store has while it learns.
@@ -60,7 +66,7 @@ pub(super) struct Training {
 
 impl Training {
     pub fn new(store: &Store, format: Format) -> Self {
-        let rounded = (format != Format::F32).then(|| store.values.clone().cast(format.dtype()));
+        let rounded = (format.dtype() != DType::F32).then(|| store.values.clone().cast(format.dtype()));
         Self { format, rounded, gradient: Arc::new(Mutex::new(store.values.zeros_like())), frozen: false }
     }
 
@@ -79,7 +85,7 @@ impl Store {
             range
         };
         let (ranges, len) = (parameters.into_iter().map(place).collect(), flat.len());
-        Self { values: tensor(flat, [len], device), ranges, training: None }
+        Self { values: tensor(flat, [len], device), ranges, training: None, prepared: PreparedStore::default() }
     }
 
     pub fn device(&self) -> Device {

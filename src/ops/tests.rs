@@ -58,7 +58,7 @@ fn random_conv(random: &mut Random) -> Case {
     let shape = [random.random_range(1..6), nx, ny, nz, pick(random, &[1, 3, 8, 16, 21])];
     Case::Conv {
         shape,
-        outputs: pick(random, &[1, 5, 16, 35, 70]),
+        outputs: pick(random, &[1, 3, 5, 16, 24, 35, 70]),
         axes,
         biased: random.random(),
         residual: random.random(),
@@ -73,17 +73,93 @@ fn convolution_matches_its_definition() {
 #[test]
 fn winograd_convolution_matches_its_definition() {
     let mut covered = [0; 2];
-    for_cases("winograd", 48, |random| {
+    for_cases("winograd", 60, |random| {
         let (dims, motion) = (pick(random, &[2, 2, 3]), pick(random, &[[1, 1, 1], [1, 2, 1], [1, 3, 1], [1, 1, 2]]));
         let axes = random_axes(random, dims, 3, motion);
         let [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 27 } else { 9 });
         let (shape, outputs) =
-            ([random.random_range(2..6), nx, ny, nz, pick(random, &[16, 19, 32])], pick(random, &[16, 24, 50]));
+            ([random.random_range(2..6), nx, ny, nz, pick(random, &[8, 16, 19, 32])], pick(random, &[9, 16, 24, 50]));
         let (biased, residual) = random.random();
         check(random, &Case::Conv { shape, outputs, axes, biased, residual }, 2e-5);
-        covered[dims - 2] += usize::from(cpu::Conv::new(shape, outputs, axes).uses_winograd());
+        covered[dims - 2] += usize::from(cpu::Conv::new(shape, outputs, axes).uses_winograd(true));
     });
     assert!(covered[0] >= 15 && covered[1] >= 5, "only {covered:?} of the cases took this path");
+}
+
+#[test]
+fn chains_of_convolutions_match_their_definition() {
+    for_cases("chain", 20, |random| {
+        let (dims, kernel) = (pick(random, &[2, 3]), pick(random, &[1, 1, 3]));
+        let [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 27 } else { 6 });
+        let shape = [random.random_range(1..4), nx, ny, nz, pick(random, &[3, 16, 21])];
+        let (axes, activation) =
+            (random_axes(random, dims, kernel, [1; 3]), pick(random, &[Activation::Gelu, Activation::Silu]));
+        check(random, &Case::Chain { shape, axes, activation }, 2e-5);
+    });
+}
+
+/// Its error is that of rounding the factors: neither much more, nor none.
+#[test]
+fn convolution_in_bf16_is_close_to_its_definition() {
+    let mut worst = [0.0_f64; 3];
+    for_cases("bf16", 80, |random| {
+        let case @ Case::Conv { shape, outputs, axes, .. } = random_conv(random) else { unreachable!() };
+        let transformed = cpu::Conv::new(shape, outputs, axes).uses_winograd(true);
+        let kind = if transformed { 1 + usize::from(axes[0].kernel > 1) } else { 0 };
+        worst[kind] = worst[kind].max(case.error(&Device::flex(), Format::Bf16Products, random));
+    });
+    for (kind, dims) in [(1, 2), (2, 3)] {
+        for_cases("bf16 winograd", 3, |random| {
+            let (shape, axes) = ([3, 7 * dims - 13, 12, 7, 24], random_axes(random, dims, 3, [1; 3]));
+            let case = Case::Conv { shape, outputs: 35, axes, biased: true, residual: false };
+            worst[kind] = worst[kind].max(case.error(&Device::flex(), Format::Bf16Products, random));
+        });
+    }
+    println!("direct, and Winograd in 2D and 3D: {worst:?}");
+    assert!(worst.iter().zip([1e-2, 3e-2, 1e-1]).all(|(&error, most)| (1e-3..most).contains(&error)), "{worst:?}");
+}
+
+#[test]
+fn folds_and_losses_match_their_definitions() {
+    for_cases("fold", 40, |random| {
+        let (factors, back) = ([1, 2, 3].map(|_| random.random_range(1..5)), random.random::<bool>());
+        let ([nx, ny, nz], channels) = (random_extent(random, 3, 7), pick(random, &[1, 3, 8, 20]));
+        let blocks = fold::Blocks { batch: random.random_range(1..4), counts: [nx, ny, nz], factors, channels };
+        let (shape, relative) = (if back { blocks.folded() } else { blocks.unfolded() }, random.random());
+        check(random, &Case::Fold { shape, factors, back }, 0.0);
+        check(random, &Case::Loss { shape, relative }, 1e-5);
+    });
+}
+
+#[test]
+fn no_result_depends_on_the_threads() {
+    let axes = random_axes(&mut crate::random::generator(0, "axes", 0), 3, 3, [1; 3]);
+    let large = [
+        Case::Conv { shape: [1, 12, 16, 20, 40], outputs: 50, axes, biased: true, residual: true },
+        Case::Spectral { shape: [1, 12, 16, 20, 40], outputs: 24, modes: [3, 4, 5], residual: true },
+    ];
+    let pools = [1, 2, 64].map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
+    for case in check::cases().into_iter().chain(large).filter(|case| !matches!(case, Case::Update { .. })) {
+        let results =
+            || case.results(Some((&Device::flex(), Format::F32)), &mut crate::random::generator(0, "threads", 0));
+        let [one, two, many] = pools.each_ref().map(|pool| pool.install(results));
+        assert!(one == two && one == many, "{case:?}");
+    }
+}
+
+#[test]
+fn a_convolution_reads_the_weights_of_the_latest_step() {
+    let axes = random_axes(&mut crate::random::generator(0, "axes", 0), 2, 3, [1; 3]);
+    let mut store = Store::new(vec![vec![0.0; 9 * 16 * 16]], &Device::flex());
+    let response = |store: &Store| {
+        let convolution = Convolution { weight: store.weight(0, [9, 16, 16]), bias: None, axes };
+        values(conv(cpu(vec![1.0; 81 * 16], [1, 1, 9, 9, 16]), vec![convolution], Activation::Identity, None))[40 * 16]
+    };
+    let (before, mut optimiser) = (store.clone(), Optimiser::new(&store, &[Rule::AdamW], Format::F32, None));
+    assert_eq!(response(&store), 0.0);
+    check::set_gradients(&optimiser, &store, vec![vec![-1.0; 9 * 16 * 16]]);
+    optimiser.step(&mut store, &PLAIN);
+    assert_close(&[response(&store), response(&before)], &[9.0 * 16.0 * 0.1, 0.0], 1e-5, "the middle cell");
 }
 
 #[test]

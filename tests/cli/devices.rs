@@ -1,4 +1,4 @@
-use crate::support::Sandbox;
+use crate::support::{Sandbox, score};
 
 #[test]
 fn devices_lists_the_cpu_and_checks_its_kernels() {
@@ -12,14 +12,26 @@ fn devices_lists_the_cpu_and_checks_its_kernels() {
             .any(|entry| entry["device"] == "cpu" && entry["precision"] == "f32")
     );
     let checked = sandbox.json("devices --check --set device=cpu");
-    let errors: Vec<f64> = checked["devices"][0]["checks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|check| check["error"].as_f64().unwrap())
-        .collect();
-    assert!(errors.len() == 8 && errors.iter().all(|&error| error < 1e-5) && errors.iter().any(|&error| error > 0.0));
-    sandbox.refuses("bench tiny.toml --set precision=bf16", &["bf16", "GPU"]);
+    for (format, range) in [("f32", 1e-8..1e-5), ("bf16", 1e-3..1e-1)] {
+        let checks =
+            checked["devices"][0]["checks"].as_array().unwrap().iter().filter(|check| check["format"] == format);
+        let errors: Vec<f64> = checks.map(|check| check["error"].as_f64().unwrap()).collect();
+        assert!(errors.len() == 9 && range.contains(&errors.iter().copied().fold(0.0, f64::max)), "{errors:?}");
+    }
+}
+
+#[test]
+fn the_cpu_learns_as_well_in_bf16() {
+    let sandbox = Sandbox::new();
+    let error = |precision| {
+        score(
+            &sandbox.json(&format!("run tiny.toml --set precision={precision} --set run={precision}")),
+            "latent",
+            "rel_l2",
+        )
+    };
+    let ratio = error("bf16") / error("f32");
+    assert!(ratio != 1.0 && (0.95..1.05).contains(&ratio), "{ratio}");
 }
 
 /// `LATENTPDE_GPU` names another device than wgpu.
@@ -54,7 +66,7 @@ mod gpu {
     fn every_kernel_matches_its_definition_with_and_without_matrix_units() {
         let checked = Sandbox::new().json(&format!("devices --check --set device={}", gpu()));
         println!("{checked}");
-        assert_eq!(checked["devices"][0]["checks"].as_array().unwrap().len(), 16);
+        assert_eq!(checked["devices"][0]["checks"].as_array().unwrap().len(), 18);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::simd::*;
 use super::{Buffer, TASK_LEN};
 use crate::ops::Activation;
-use crate::ops::cpu::kernel::{Kernel, Operands, Totals};
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals, Wanted};
 
 /// The value and the slope. The compiler drops whichever is unused.
 #[inline(always)]
@@ -32,6 +32,20 @@ pub fn evaluate<S: Simd>(simd: S, activation: Activation, x: Vector<S>) -> (Vect
     }
 }
 
+pub fn activate(activation: Activation, x: &[f32], y: &mut [f32]) {
+    vectorised!(simd => for start in starts(x.len()) {
+        store(evaluate(simd, activation, load(simd, x, start)).0, y, start);
+    });
+}
+
+pub fn activate_with_slopes(activation: Activation, x: &[f32], y: &mut [f32], slopes: &mut [f32]) {
+    vectorised!(simd => for start in starts(x.len()) {
+        let (value, slope) = evaluate(simd, activation, load(simd, x, start));
+        store(value, y, start);
+        store(slope, slopes, start);
+    });
+}
+
 #[derive(Debug)]
 pub struct Activate {
     pub shape: [usize; 5],
@@ -48,25 +62,22 @@ impl Kernel for Activate {
     fn forward(&self, Operands { input, .. }: Operands, addend: Option<&[f32]>) -> (Buffer, ()) {
         let mut output = Buffer::dirty(input.len());
         output.par_chunks_mut(TASK_LEN).zip(input.par_chunks(TASK_LEN)).enumerate().for_each(|(task, (y, x))| {
-            vectorised!(simd => for start in starts(x.len()) {
-                store(evaluate(simd, self.activation, load(simd, x, start)).0, y, start);
-            });
-            if let Some(addend) = addend {
-                accumulate(y, &addend[task * TASK_LEN..]);
-            }
+            activate(self.activation, x, y);
+            addend.inspect(|addend| accumulate(y, &addend[task * TASK_LEN..]));
         });
         (output, ())
     }
 
-    fn backward(&self, Operands { input, .. }: Operands, (): &(), grad: &[f32], _: Totals, _: bool) -> Option<Buffer> {
-        let mut input_grad = Buffer::dirty(input.len());
-        (input_grad.par_chunks_mut(TASK_LEN), input.par_chunks(TASK_LEN), grad.par_chunks(TASK_LEN))
-            .into_par_iter()
-            .for_each(|(dx, x, dy)| {
-                vectorised!(simd => for start in starts(x.len()) {
-                    store(evaluate(simd, self.activation, load(simd, x, start)).1 * load(simd, dy, start), dx, start);
-                });
+    fn backward(&self, operands: Operands, (): &(), grad: &[f32], _: Totals, wanted: Wanted) -> Option<Buffer> {
+        let (mut input_grad, earlier) = (Buffer::dirty(grad.len()), wanted.earlier());
+        let tasks =
+            (input_grad.par_chunks_mut(TASK_LEN), operands.input.par_chunks(TASK_LEN), grad.par_chunks(TASK_LEN));
+        tasks.into_par_iter().enumerate().for_each(|(task, (dx, x, dy))| {
+            vectorised!(simd => for start in starts(x.len()) {
+                let own = evaluate(simd, self.activation, load(simd, x, start)).1 * load(simd, dy, start);
+                store(plus(simd, own, earlier, task * TASK_LEN + start), dx, start);
             });
+        });
         Some(input_grad)
     }
 }

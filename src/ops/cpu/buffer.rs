@@ -17,35 +17,49 @@ use super::simd::LANES;
 #[repr(C, align(64))]
 struct CacheLine([f32; LANES]);
 
-/// Dropped allocations, by length and by the thread that took them, whose cache may still hold them.
-type Idle = BTreeMap<(usize, Option<usize>), Vec<Vec<CacheLine>>>;
+/// Dropped allocations, by length.
+type Idle = BTreeMap<usize, Vec<Vec<CacheLine>>>;
 
-fn idle() -> MutexGuard<'static, Idle> {
-    static IDLE: Mutex<Idle> = Mutex::new(BTreeMap::new());
-    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+/// Each thread has its own, so that they do not wait for each other, and gets back what its cache may still hold.
+static IDLE: [Mutex<Idle>; 128] = [const { Mutex::new(BTreeMap::new()) }; _];
+
+fn idle(thread: usize) -> MutexGuard<'static, Idle> {
+    IDLE[thread % IDLE.len()].lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Frees the memory kept for reuse. Call it when the shapes in use are about to change.
 pub fn release_idle_buffers() {
-    idle().clear();
+    (0..IDLE.len()).for_each(|thread| idle(thread).clear());
 }
 
 pub struct Buffer {
     lines: Vec<CacheLine>,
     len: usize,
-    thread: Option<usize>,
+    thread: usize,
+}
+
+impl std::fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} floats", self.len)
+    }
 }
 
 impl Buffer {
     /// `len` floats of any value.
     pub fn dirty(len: usize) -> Self {
-        let (count, thread) = (len.div_ceil(LANES), rayon::current_thread_index());
-        let recycled = idle().get_mut(&(count, thread)).and_then(Vec::pop);
+        let (count, thread) = (len.div_ceil(LANES), rayon::current_thread_index().unwrap_or(0));
+        let recycled = idle(thread).get_mut(&count).and_then(Vec::pop);
         let mut buffer = Self { lines: recycled.unwrap_or_else(|| bytemuck::zeroed_vec(count)), len, thread };
         if cfg!(test) {
             // So that a kernel that leaves a value unwritten fails its test.
             buffer.fill(f32::NAN);
         }
+        buffer
+    }
+
+    pub fn zeros(len: usize) -> Self {
+        let mut buffer = Self::dirty(len);
+        buffer.fill(0.0);
         buffer
     }
 
@@ -66,7 +80,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         let lines = std::mem::take(&mut self.lines);
-        idle().entry((lines.len(), self.thread)).or_default().push(lines);
+        idle(self.thread).entry(lines.len()).or_default().push(lines);
     }
 }
 

@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::Buffer;
-use super::kernel::{Kernel, Operands, Totals, add};
-use super::simd::accumulate;
+use super::conv::add_parts;
+use super::kernel::{Kernel, Operands, Totals, Wanted};
+use super::simd::*;
+use super::{Buffer, TASK_LEN};
 
 #[derive(Debug)]
 pub struct AddCells {
@@ -19,20 +20,24 @@ impl Kernel for AddCells {
     }
 
     fn forward(&self, Operands { input, weight, .. }: Operands, _: Option<&[f32]>) -> (Buffer, ()) {
-        let mut output = Buffer::copy_of(input);
-        output.par_chunks_mut(weight.len()).for_each(|sample| accumulate(sample, weight));
+        let mut output = Buffer::dirty(input.len());
+        (output.par_chunks_mut(weight.len()).zip(input.par_chunks(weight.len())))
+            .for_each(|(y, x)| sum(x, Some(weight), y));
         (output, ())
     }
 
-    fn backward(
-        &self,
-        Operands { weight, .. }: Operands,
-        (): &(),
-        grad: &[f32],
-        [total, _]: Totals,
-        _: bool,
-    ) -> Option<Buffer> {
-        grad.chunks(weight.len()).for_each(|sample| add(total, sample));
-        Some(Buffer::copy_of(grad))
+    fn backward(&self, _: Operands, (): &(), grad: &[f32], [total, _]: Totals, wanted: Wanted) -> Option<Buffer> {
+        add_parts(total, &grad.chunks(total.len()).collect::<Vec<_>>());
+        let mut input_grad = Buffer::dirty(grad.len());
+        sum(grad, wanted.earlier(), &mut input_grad);
+        Some(input_grad)
     }
+}
+
+fn sum(x: &[f32], addend: Option<&[f32]>, y: &mut [f32]) {
+    y.par_chunks_mut(TASK_LEN).zip(x.par_chunks(TASK_LEN)).enumerate().for_each(|(task, (y, x))| {
+        vectorised!(simd => for start in starts(x.len()) {
+            store(plus(simd, load(simd, x, start), addend, task * TASK_LEN + start), y, start);
+        });
+    });
 }

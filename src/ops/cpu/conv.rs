@@ -4,10 +4,10 @@ use rayon::prelude::*;
 
 use super::simd::*;
 use super::{Buffer, TASK_LEN, direct, task_len, winograd};
-use crate::ops::ConvAxis;
-use crate::ops::cpu::kernel::{Kernel, Operands, Totals, add};
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals, Wanted};
+use crate::ops::{Activation, ConvAxis};
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Conv {
     pub(super) batch: usize,
     pub(super) input_extent: [usize; 3],
@@ -15,13 +15,25 @@ pub struct Conv {
     pub(super) inputs: usize,
     pub(super) outputs: usize,
     pub(super) axes: [ConvAxis; 3],
+    /// Of the input.
+    pub(super) before: Activation,
 }
 
 impl Conv {
     pub fn new([batch, nx, ny, nz, inputs]: [usize; 5], outputs: usize, axes: [ConvAxis; 3]) -> Self {
         let input_extent = [nx, ny, nz];
         let output_extent = [0, 1, 2].map(|axis| axes[axis].output_len(input_extent[axis]));
-        Self { batch, input_extent, output_extent, inputs, outputs, axes }
+        Self { batch, input_extent, output_extent, inputs, outputs, axes, before: Activation::Identity }
+    }
+
+    /// Whether each output cell reads one input cell, so that an activation of the input can be made on the way.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|axis| matches!(axis, ConvAxis { kernel: 1, stride: 1, upsample: 1, .. }))
+    }
+
+    pub fn after(self, before: Activation) -> Self {
+        assert!(self.is_pointwise());
+        Self { before, ..self }
     }
 
     pub(super) fn taps(&self) -> usize {
@@ -33,8 +45,8 @@ impl Conv {
         self.batch * self.output_extent.iter().product::<usize>()
     }
 
-    pub fn uses_winograd(&self) -> bool {
-        winograd::pays(self)
+    pub fn uses_winograd(&self, training: bool) -> bool {
+        winograd::pays(self, training)
     }
 }
 
@@ -47,55 +59,46 @@ impl Kernel for Conv {
     }
 
     fn forward(&self, operands: Operands, addend: Option<&[f32]>) -> (Buffer, ()) {
-        let algorithm = if self.uses_winograd() { winograd::forward } else { direct::forward };
+        let algorithm =
+            if self.uses_winograd(operands.prepared.training) { winograd::forward } else { direct::forward };
         (algorithm(self, operands, addend), ())
     }
 
-    fn backward(
-        &self,
-        operands: Operands,
-        (): &(),
-        grad: &[f32],
-        [weight, bias]: Totals,
-        input_wanted: bool,
-    ) -> Option<Buffer> {
-        let (input_grad, weight_grad) = if self.uses_winograd() {
-            let (input_grad, weight_grad) = winograd::backward(self, operands, grad);
-            (Some(input_grad), weight_grad)
-        } else {
-            direct::backward(self, operands, grad, input_wanted)
-        };
-        add(weight, &weight_grad);
-        if !bias.is_empty() {
-            add_column_sums(grad, bias);
-        }
-        input_grad
+    fn backward(&self, operands: Operands, (): &(), grad: &[f32], totals: Totals, wanted: Wanted) -> Option<Buffer> {
+        let algorithm = if self.uses_winograd(true) { winograd::backward } else { direct::backward };
+        algorithm(self, operands, grad, totals, wanted)
     }
 }
 
-fn add_column_sums(matrix: &[f32], total: &mut [f32]) {
+/// Adds each row of `matrix` to `total`, unless that is empty.
+pub(super) fn add_column_sums(matrix: &[f32], total: &mut [f32]) {
     let cols = total.len();
-    let parts = matrix.par_chunks(task_len(cols)).map(|rows| {
-        let mut sums = vec![0.0; cols.next_multiple_of(LANES)];
-        vectorised!(simd => for row in rows.chunks_exact(cols) {
-            for start in starts(cols) {
-                add_to(simd, load(simd, row, start), &mut sums, start);
-            }
-        });
+    vectorised!(simd => for start in starts(cols) {
+        let mut sum = splat(simd, 0.0);
+        for row in 0..matrix.len() / cols {
+            sum += load(simd, matrix, row * cols + start);
+        }
+        add_to(simd, sum, total, start);
+    });
+}
+
+/// The same for a matrix that is larger than a cache.
+pub(super) fn add_column_sums_shared(matrix: &[f32], total: &mut [f32]) {
+    if total.is_empty() {
+        return;
+    }
+    let parts = matrix.par_chunks(task_len(total.len())).map(|rows| {
+        let mut sums = vec![0.0; total.len()];
+        rows.chunks(16 * total.len()).for_each(|rows| add_column_sums(rows, &mut sums));
         sums
     });
-    for part in parts.collect::<Vec<_>>() {
-        accumulate(total, &part);
-    }
+    parts.collect::<Vec<_>>().iter().for_each(|part| accumulate(total, part));
 }
 
-/// Adds up equally long buffers, in order.
-pub(super) fn sum_of_parts(mut parts: Vec<Buffer>) -> Buffer {
-    let (mut total, task_len) = (parts.remove(0), TASK_LEN.div_ceil(parts.len() + 1).next_multiple_of(16 * LANES));
-    if !parts.is_empty() {
-        total.par_chunks_mut(task_len).enumerate().for_each(|(task, total)| {
-            parts.iter().for_each(|part| accumulate(total, &part[task * task_len..]));
-        });
-    }
-    total
+/// Adds equally long parts to `total`, in order.
+pub(super) fn add_parts(total: &mut [f32], parts: &[&[f32]]) {
+    let task_len = TASK_LEN.div_ceil(parts.len()).next_multiple_of(16 * LANES);
+    total.par_chunks_mut(task_len).enumerate().for_each(|(task, total)| {
+        parts.iter().for_each(|part| accumulate(total, &part[task * task_len..]));
+    });
 }

@@ -5,6 +5,7 @@
 
 use rayon::prelude::*;
 
+use super::buffer::Interleaved;
 use super::matmul::{Matrix, Panels, Target, multiply, product};
 use super::simd::*;
 use super::{Buffer, TASK_LEN};
@@ -17,7 +18,8 @@ const MAX_COLUMNS: usize = 128;
 pub fn analyse(passes: &[Pass], field: &[f32], spectrum: &mut [f32]) {
     let [pass, later @ ..] = passes else { return };
     let line = Line::new(pass, field.len() / (pass.lines * pass.cols));
-    let apply = |to: &mut [f32]| line.for_each(field, to, |_, from, to, halves| line.analyse(from, to, halves));
+    let apply =
+        |to: &mut [f32]| line.for_each(field, to, |from, to, block, scratch| line.analyse(from, to, block, scratch));
     if later.is_empty() {
         return apply(spectrum);
     }
@@ -35,8 +37,8 @@ pub fn synthesise(passes: &[Pass], spectrum: &[f32], addend: Option<&[f32]>, fie
         synthesise(later, spectrum, None, &mut between);
         between
     });
-    line.for_each(between.as_deref().unwrap_or(spectrum), field, |index, from, to, halves| {
-        line.synthesise(from, addend.map(|addend| &addend[index * to.len()..]), to, halves);
+    line.for_each(between.as_deref().unwrap_or(spectrum), field, |from, to, block, scratch| {
+        line.synthesise(from, addend, to, block, scratch)
     });
 }
 
@@ -50,18 +52,37 @@ struct Line<'a> {
     stride: usize,
 }
 
+/// Some columns of one line, which one task has to itself.
+#[derive(Clone, Copy)]
+struct Block {
+    /// Where its first row starts in the result.
+    origin: usize,
+    width: usize,
+}
+
 impl<'a> Line<'a> {
     fn new(pass: &'a Pass, rest: usize) -> Self {
         let half = (pass.cols / pass.parts / 2 + 1) * pass.parts;
         Self { pass, rest, half, stride: rest.min(MAX_COLUMNS).next_multiple_of(LANES) + LANES }
     }
 
-    fn for_each(&self, from: &[f32], to: &mut [f32], work: impl Fn(usize, &[f32], &mut [f32], [&mut [f32]; 2]) + Sync) {
+    /// `work` gets what it reads from its first column on.
+    fn for_each(
+        &self,
+        from: &[f32],
+        to: &mut [f32],
+        work: impl Fn(&[f32], &Interleaved, Block, &mut [Buffer; 3]) + Sync,
+    ) {
         let (from_len, to_len) = (from.len() / self.pass.lines, to.len() / self.pass.lines);
-        let lines = from.par_chunks(from_len).zip(to.par_chunks_mut(to_len)).enumerate();
-        lines.with_min_len(4 * TASK_LEN / from_len.max(to_len) + 1).for_each_init(
-            || [(); 2].map(|()| Buffer::dirty(self.half * self.stride)),
-            |[sums, differences], (index, (from, to))| work(index, from, to, [sums, differences]),
+        let (blocks, to) = (self.rest.div_ceil(MAX_COLUMNS), Interleaved::new(to));
+        let tasks = (0..self.pass.lines * blocks).into_par_iter();
+        tasks.with_min_len(2 * TASK_LEN * blocks / from_len.max(to_len) + 1).for_each_init(
+            || [self.half, self.half, self.pass.rows].map(|rows| Buffer::dirty(rows * self.stride)),
+            |scratch, task| {
+                let (line, first) = (task / blocks, task % blocks * MAX_COLUMNS);
+                let block = Block { origin: line * to_len + first, width: MAX_COLUMNS.min(self.rest - first) };
+                work(&from[line * from_len + first..], &to, block, scratch);
+            },
         );
     }
 
@@ -78,53 +99,62 @@ impl<'a> Line<'a> {
         (cell > 0 && 2 * cell < len).then_some(((len - cell) * parts + part, if part == 0 { 1.0 } else { -1.0 }))
     }
 
-    /// The first column and the width of each block.
-    fn blocks(&self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.rest).step_by(MAX_COLUMNS).map(|first| (first, MAX_COLUMNS.min(self.rest - first)))
+    fn analyse(&self, cells: &[f32], modes: &Interleaved, Block { origin, width }: Block, scratch: &mut [Buffer; 3]) {
+        let (at, [sums, differences, result]) = (|row: usize| &cells[row * self.rest..][..width], scratch);
+        let halves = sums.chunks_exact_mut(self.stride).zip(differences.chunks_exact_mut(self.stride));
+        vectorised!(simd => for (row, (sum, difference)) in halves.enumerate() {
+            let (mirror, sign) = self.mirror(row).unwrap_or((row, 0.0));
+            let (own, mirror) = (at(row), at(mirror));
+            for start in starts(width) {
+                let (own, mirror) = (load(simd, own, start), load(simd, mirror, start));
+                store(mirror.mul_add(sign, own), sum, start);
+                store(mirror.mul_add(-sign, own), difference, start);
+            }
+        });
+        // Where the block is the whole line, the products go straight to their place.
+        let whole = width == self.rest;
+        // SAFETY: the block is this task's.
+        let (rows, stride) = if whole {
+            (unsafe { modes.part(origin, self.pass.rows * width) }, width)
+        } else {
+            (&mut **result, self.stride)
+        };
+        let parts = rows.chunks_exact_mut(self.pass.rows / 2 * stride);
+        for ((matrix, values), part) in self.matrices().into_iter().zip([&**sums, &**differences]).zip(parts) {
+            let half = Panels { values, cols: width, row_stride: self.stride, panel_stride: LANES };
+            multiply(matrix, half, Target::set(part, stride));
+        }
+        for (row, values) in result.chunks_exact(self.stride).enumerate().filter(|_| !whole) {
+            // SAFETY: as above.
+            unsafe { modes.part(origin + row * self.rest, width) }.copy_from_slice(&values[..width]);
+        }
     }
 
-    fn analyse(&self, cells: &[f32], modes: &mut [f32], [sums, differences]: [&mut [f32]; 2]) {
-        for (first, width) in self.blocks() {
-            let at = |row: usize| &cells[row * self.rest + first..][..width];
-            let halves = sums.chunks_exact_mut(self.stride).zip(differences.chunks_exact_mut(self.stride));
-            vectorised!(simd => for (row, (sum, difference)) in halves.enumerate() {
-                let (mirror, sign) = self.mirror(row).unwrap_or((row, 0.0));
-                let (own, mirror) = (at(row), at(mirror));
+    fn synthesise(
+        &self,
+        modes: &[f32],
+        addend: Option<&[f32]>,
+        cells: &Interleaved,
+        block: Block,
+        scratch: &mut [Buffer; 3],
+    ) {
+        let (Block { origin, width }, kept) = (block, self.pass.rows / 2);
+        for (part, (matrix, half)) in self.matrices().into_iter().zip(&mut *scratch).enumerate() {
+            let modes = Matrix::strided(&modes[part * kept * self.rest..], kept, width, self.rest);
+            product(matrix.transposed(), modes, Target::set(half, self.stride));
+        }
+        let halves = scratch[0].chunks_exact(self.stride).zip(scratch[1].chunks_exact(self.stride));
+        vectorised!(simd => for (row, (even, odd)) in halves.enumerate() {
+            let mirror = self.mirror(row).map(|(mirror, sign)| (mirror, sign, -sign));
+            for (row, even_sign, odd_sign) in [Some((row, 1.0, 1.0)), mirror].into_iter().flatten() {
+                let offset = origin + row * self.rest;
+                // SAFETY: the block is this task's.
+                let cells = unsafe { cells.part(offset, width) };
                 for start in starts(width) {
-                    let (own, mirror) = (load(simd, own, start), load(simd, mirror, start));
-                    store(mirror.mul_add(sign, own), sum, start);
-                    store(mirror.mul_add(-sign, own), difference, start);
+                    let value = plus(simd, load(simd, odd, start) * odd_sign, addend, offset + start);
+                    store(load(simd, even, start).mul_add(even_sign, value), cells, start);
                 }
-            });
-            let parts = modes.chunks_exact_mut(modes.len() / 2);
-            for ((matrix, values), modes) in self.matrices().into_iter().zip([&*sums, &*differences]).zip(parts) {
-                let half = Panels { values, cols: width, row_stride: self.stride, panel_stride: LANES };
-                multiply(matrix, half, Target::set(&mut modes[first..], self.rest));
             }
-        }
-    }
-
-    fn synthesise(&self, modes: &[f32], addend: Option<&[f32]>, cells: &mut [f32], mut halves: [&mut [f32]; 2]) {
-        for (first, width) in self.blocks() {
-            for ((matrix, half), modes) in
-                self.matrices().into_iter().zip(&mut halves).zip(modes.chunks(modes.len() / 2))
-            {
-                let modes = Matrix::strided(&modes[first..], self.pass.rows / 2, width, self.rest);
-                product(matrix.transposed(), modes, Target::set(half, self.stride));
-            }
-            let halves = halves[0].chunks_exact(self.stride).zip(halves[1].chunks_exact(self.stride));
-            vectorised!(simd => for (row, (even, odd)) in halves.enumerate() {
-                let mirror = self.mirror(row).map(|(mirror, sign)| (mirror, sign, -sign));
-                for (row, even_sign, odd_sign) in [Some((row, 1.0, 1.0)), mirror].into_iter().flatten() {
-                    let offset = row * self.rest + first;
-                    let cells = &mut cells[offset..][..width];
-                    for start in starts(width) {
-                        let base = if let Some(addend) = addend { load(simd, addend, offset + start) } else { splat(simd, 0.0) };
-                        let value = load(simd, odd, start).mul_add(odd_sign, base);
-                        store(load(simd, even, start).mul_add(even_sign, value), cells, start);
-                    }
-                }
-            });
-        }
+        });
     }
 }

@@ -2,147 +2,184 @@
 
 use rayon::prelude::*;
 
-use super::conv::sum_of_parts;
-use super::matmul::{Matrix, STRIP, Target, multiply, product};
+use super::activation::{activate, activate_with_slopes};
+use super::buffer::Interleaved;
+use super::conv::{add_column_sums, add_parts};
+use super::kernel::{Operands, Totals, Wanted};
+use super::matmul::{Matrix, Panels, STRIP, Target, dot_products, pack_stacked};
+use super::patches::Patches;
+use super::prepared::Form;
 use super::simd::*;
 use super::{Buffer, Conv};
-use crate::grid::unravel;
-use crate::ops::ConvAxis;
-use crate::ops::cpu::kernel::Operands;
+use crate::ops::Activation;
+use crate::ops::autodiff::InputGradient;
 
-/// Output cells in a block.
+/// Rows in a block.
 const BLOCK: usize = 16 * STRIP;
+/// Multiplications that are worth a task.
+const TASK_PRODUCTS: usize = 1 << 18;
 /// Each part of the backward pass sums its own weight gradient, so parts are few and long.
-const MAX_PARTS: usize = 64;
-const MIN_PART_ROWS: usize = 256;
+const MAX_PARTS: usize = 128;
+const MIN_PART_ROWS: usize = 2 * BLOCK;
+/// Up to this many outputs would leave most of a vector idle, so the vectors run along the inputs.
+const FEW_OUTPUTS: usize = 4;
 
-/// The input cells under each output cell.
-struct Patches<'a> {
-    conv: &'a Conv,
-    /// For each axis, `[output cell, tap]` to input cell.
-    sources: [Vec<Option<usize>>; 3],
-    /// Values in a patch.
-    len: usize,
-    /// Each patch is the cell itself, so nothing needs copying.
-    pointwise: bool,
+/// Smaller blocks where there are too few for the threads. Rows are independent, so that changes no sum.
+fn block_rows(rows: usize, products_per_row: usize) -> usize {
+    let shared = rows.div_ceil(rayon::current_num_threads()).max(TASK_PRODUCTS / products_per_row.max(1));
+    shared.next_multiple_of(STRIP).clamp(STRIP, BLOCK)
 }
 
-impl<'a> Patches<'a> {
-    fn new(conv: &'a Conv) -> Self {
-        let sources = [0, 1, 2].map(|dim| {
-            let axis = conv.axes[dim];
-            let positions = (0..conv.output_extent[dim])
-                .flat_map(|cell| (0..axis.kernel).map(move |tap| cell * axis.stride + tap * axis.dilation));
-            positions.map(|position| axis.source(position as isize - axis.reach(), conv.input_extent[dim])).collect()
-        });
-        let pointwise = conv.axes.iter().all(|axis| matches!(axis, ConvAxis { kernel: 1, stride: 1, upsample: 1, .. }));
-        Self { conv, sources, len: conv.taps() * conv.inputs, pointwise }
+/// Room for a block of rows, and a vector more.
+fn scratch(cols: usize) -> Buffer {
+    Buffer::dirty(BLOCK * cols + LANES)
+}
+
+/// The rows of the input, with its activation applied.
+enum Rows {
+    /// Each patch is the cell itself, so nothing needs gathering.
+    Cells(Activation),
+    Patches(Box<Patches>),
+}
+
+impl Rows {
+    fn new(conv: &Conv) -> Self {
+        if conv.is_pointwise() { Self::Cells(conv.before) } else { Self::Patches(Box::new(Patches::forward(conv))) }
     }
 
-    /// Calls `visit` with the input's offset under each tap of `count` output cells from `first` on.
-    fn for_each_tap(&self, first: usize, count: usize, mut visit: impl FnMut(Option<usize>)) {
-        let Conv { input_extent: [nx, ny, nz], output_extent, inputs, axes, .. } = *self.conv;
-        let cells: usize = output_extent.iter().product();
-        for row in first..first + count {
-            let (sample, cell) = (row / cells, unravel(row % cells, output_extent));
-            let taps = |dim: usize| &self.sources[dim][cell[dim] * axes[dim].kernel..][..axes[dim].kernel];
-            for &x in taps(0) {
-                for &y in taps(1) {
-                    for &z in taps(2) {
-                        visit(x.zip(y).zip(z).map(|((x, y), z)| (((sample * nx + x) * ny + y) * nz + z) * inputs));
-                    }
-                }
+    fn read<'m>(
+        &self,
+        input: &'m [f32],
+        cols: usize,
+        first: usize,
+        count: usize,
+        scratch: &'m mut [f32],
+    ) -> Matrix<'m> {
+        match self {
+            Self::Cells(Activation::Identity) => Matrix::new(&input[first * cols..], count, cols),
+            &Self::Cells(activation) => {
+                activate(activation, &input[first * cols..][..count * cols], scratch);
+                Matrix::new(scratch, count, cols)
             }
+            Self::Patches(patches) => patches.gather(input, first, count, scratch),
         }
-    }
-
-    fn scratch(&self) -> Buffer {
-        Buffer::dirty(if self.pointwise { 0 } else { BLOCK * self.len })
-    }
-
-    fn gather<'m>(&self, input: &'m [f32], first: usize, count: usize, scratch: &'m mut [f32]) -> Matrix<'m> {
-        if self.pointwise {
-            return Matrix::new(&input[first * self.len..], count, self.len);
-        }
-        let mut slots = scratch.chunks_exact_mut(self.conv.inputs);
-        self.for_each_tap(first, count, |offset| match (offset, slots.next().expect("a block fits the scratch")) {
-            (Some(offset), slot) => slot.copy_from_slice(&input[offset..][..slot.len()]),
-            (None, slot) => slot.fill(0.0),
-        });
-        Matrix::new(scratch, count, self.len)
-    }
-
-    /// The transpose of `gather`.
-    fn scatter_add(&self, patches: &[f32], first: usize, count: usize, input: &mut [f32]) {
-        let mut slots = patches.chunks_exact(self.conv.inputs);
-        self.for_each_tap(first, count, |offset| {
-            if let (Some(offset), Some(slot)) = (offset, slots.next()) {
-                accumulate(&mut input[offset..][..slot.len()], slot);
-            }
-        });
     }
 }
 
-pub fn forward(conv: &Conv, Operands { input, weight, bias }: Operands, addend: Option<&[f32]>) -> Buffer {
-    let (patches, outputs) = (Patches::new(conv), conv.outputs);
-    let weight = Matrix::new(weight, patches.len, outputs).pack();
-    let mut output = Buffer::dirty(conv.rows() * outputs);
-    output.par_chunks_mut(BLOCK * outputs).enumerate().for_each_init(
-        || patches.scratch(),
-        |scratch, (block, y)| {
-            let rows = patches.gather(input, block * BLOCK, y.len() / outputs, scratch);
-            multiply(rows, weight.panels(), Target::set(y, outputs));
+pub fn forward(conv: &Conv, operands: Operands, addend: Option<&[f32]>) -> Buffer {
+    let Operands { input, weight, bias, prepared, products } = operands;
+    let (rows, cols, outputs) = (Rows::new(conv), conv.taps() * conv.inputs, conv.outputs);
+    let few = outputs <= FEW_OUTPUTS && cols >= LANES;
+    let weight = prepared.get(Form::Packed, || match few {
+        true => Matrix::new(weight, cols, outputs).transposed().to_rows(),
+        false => pack_stacked(&[Matrix::new(weight, cols, outputs)]),
+    });
+    let (mut output, block) = (Buffer::dirty(conv.rows() * outputs), block_rows(conv.rows(), cols * outputs));
+    output.par_chunks_mut(block * outputs).enumerate().for_each_init(
+        || scratch(cols),
+        |scratch, (index, y)| {
+            let rows = rows.read(input, cols, index * block, y.len() / outputs, scratch);
+            match few {
+                true => dot_products(rows, &weight, y),
+                false => products.multiply(rows, Panels::packed(&weight, outputs), Target::set(y, outputs)),
+            }
             if !bias.is_empty() {
                 vectorised!(simd => for y in y.chunks_exact_mut(outputs) {
+                    if outputs <= FEW_OUTPUTS {
+                        y.iter_mut().zip(bias).for_each(|(y, bias)| *y += bias);
+                        continue;
+                    }
                     for start in starts(outputs) {
                         add_to(simd, load(simd, bias, start), y, start);
                     }
                 });
             }
             if let Some(addend) = addend {
-                accumulate(y, &addend[block * BLOCK * outputs..]);
+                accumulate(y, &addend[index * block * outputs..]);
             }
         },
     );
     output
 }
 
-/// The gradients of the input, if wanted, and of the weight.
-pub fn backward(
-    conv: &Conv,
-    Operands { input, weight, .. }: Operands,
-    grad: &[f32],
-    input_wanted: bool,
-) -> (Option<Buffer>, Buffer) {
-    let (patches, outputs) = (Patches::new(conv), conv.outputs);
-    let transposed = input_wanted.then(|| Matrix::new(weight, patches.len, outputs).transposed().pack());
-    // Patches overlap within a sample, so a part has whole samples unless they are single cells.
-    let units = if patches.pointwise { conv.rows() } else { conv.batch };
-    let part_units = units.div_ceil((conv.rows() / MIN_PART_ROWS).clamp(1, MAX_PARTS));
-    let (x_len, y_len) = (input.len() / units * part_units, grad.len() / units * part_units);
-
-    let mut input_grad = Buffer::dirty(input.len());
-    let parts = (input_grad.par_chunks_mut(x_len), input.par_chunks(x_len), grad.par_chunks(y_len)).into_par_iter();
-    let parts = parts.map(|(dx, x, dy)| {
-        let (mut dw, mut scratch) = (Buffer::dirty(weight.len()), patches.scratch());
-        if input_wanted && !patches.pointwise {
-            dx.fill(0.0);
-        }
-        for (block, dy) in dy.chunks(BLOCK * outputs).enumerate() {
-            let (first, count) = (block * BLOCK, dy.len() / outputs);
-            let dy = Matrix::new(dy, count, outputs);
-            let rows = patches.gather(x, first, count, &mut scratch);
-            product(rows.transposed(), dy, Target { values: &mut dw, row_stride: outputs, add: block > 0 });
-            let Some(transposed) = &transposed else { continue };
-            if patches.pointwise {
-                multiply(dy, transposed.panels(), Target::set(&mut dx[first * patches.len..], patches.len));
-            } else {
-                multiply(dy, transposed.panels(), Target::set(&mut scratch, patches.len));
-                patches.scatter_add(&scratch, first, count, dx);
-            }
-        }
-        dw
+pub fn backward(conv: &Conv, operands: Operands, grad: &[f32], totals: Totals, wanted: Wanted) -> Option<Buffer> {
+    let Operands { input, weight, prepared, products, .. } = operands;
+    let (rows, cols, outputs) = (Rows::new(conv), conv.taps() * conv.inputs, conv.outputs);
+    let few = outputs <= FEW_OUTPUTS && cols.is_multiple_of(LANES);
+    let earlier = if let InputGradient::AddedTo(earlier) = wanted { Some(earlier) } else { None };
+    // A cell's gradient needs only its own row, so it is made while that is in cache.
+    let transposed = (earlier.is_some() && conv.is_pointwise()).then(|| {
+        prepared.get(Form::Transposed(0), || pack_stacked(&[Matrix::new(weight, cols, outputs).transposed()]))
     });
-    let weight_grad = sum_of_parts(parts.collect());
-    (input_wanted.then_some(input_grad), weight_grad)
+    let mut input_grad = Buffer::dirty(if earlier.is_some() { input.len() } else { 0 });
+    let shared = Interleaved::new(&mut input_grad);
+
+    let part_rows = conv.rows().div_ceil(MAX_PARTS).max(MIN_PART_ROWS).next_multiple_of(BLOCK);
+    let parts = grad.par_chunks(part_rows * outputs).enumerate().map(|(part, dy)| {
+        let (mut dw, mut db) = (Buffer::dirty(weight.len()), Buffer::zeros(totals[1].len()));
+        let (mut scratch, mut slopes) = (scratch(cols), scratch(if conv.is_pointwise() { cols } else { 0 }));
+        for (block, dy) in dy.chunks(BLOCK * outputs).enumerate() {
+            let (first, count) = (part * part_rows + block * BLOCK, dy.len() / outputs);
+            add_column_sums(dy, &mut db);
+            let x = if conv.before == Activation::Identity {
+                rows.read(input, cols, first, count, &mut scratch)
+            } else {
+                activate_with_slopes(conv.before, &input[first * cols..][..count * cols], &mut scratch, &mut slopes);
+                Matrix::new(&scratch, count, cols)
+            };
+            let dy = Matrix::new(dy, count, outputs);
+            let (left, right, row_stride) = if few { (dy, x, cols) } else { (x, dy, outputs) };
+            products.product(left.transposed(), right, Target { values: &mut dw, row_stride, add: block > 0 });
+
+            let Some(transposed) = &transposed else { continue };
+            // SAFETY: no other part has these rows.
+            let dx = unsafe { shared.part(first * cols, count * cols) };
+            products.multiply(dy, Panels::packed(transposed, cols), Target::set(dx, cols));
+            if conv.before != Activation::Identity {
+                vectorised!(simd => for start in starts(dx.len()) {
+                    store(load(simd, dx, start) * load(simd, &slopes, start), dx, start);
+                });
+            }
+            earlier.flatten().inspect(|earlier| accumulate(dx, &earlier[first * cols..]));
+        }
+        [if few { Matrix::new(&dw, outputs, cols).transposed().to_rows() } else { dw }, db]
+    });
+    let parts: Vec<[Buffer; 2]> = parts.collect();
+    for (index, total) in totals.into_iter().enumerate() {
+        add_parts(total, &parts.iter().map(|part| &*part[index]).collect::<Vec<_>>());
+    }
+    let earlier = earlier?;
+    if transposed.is_none() {
+        gather_input_grad(conv, operands, grad, earlier, &shared);
+    }
+    Some(input_grad)
+}
+
+/// Each input cell reads the output cells that it fed, so that blocks of cells are independent.
+fn gather_input_grad(conv: &Conv, operands: Operands, grad: &[f32], earlier: Option<&[f32]>, result: &Interleaved) {
+    let (Operands { weight, prepared, products, .. }, Conv { inputs, outputs, .. }) = (operands, *conv);
+    Patches::backward(conv).collect::<Vec<_>>().into_par_iter().enumerate().for_each(|(phase, patches)| {
+        let tap = |&tap: &usize| Matrix::new(&weight[tap * inputs * outputs..], inputs, outputs).transposed();
+        let taps = patches.taps(conv.axes.map(|axis| axis.kernel));
+        let weight = prepared.get(Form::Transposed(phase), || pack_stacked(&taps.iter().map(tap).collect::<Vec<_>>()));
+        let block = block_rows(patches.rows(), patches.cols() * inputs);
+        (0..patches.rows()).into_par_iter().step_by(block).for_each_init(
+            || (scratch(patches.cols()), Buffer::zeros(BLOCK * inputs)),
+            |(scratch, sums), first| {
+                let count = block.min(patches.rows() - first);
+                if !taps.is_empty() {
+                    let rows = patches.gather(grad, first, count, scratch);
+                    products.multiply(rows, Panels::packed(&weight, inputs), Target::set(sums, inputs));
+                }
+                vectorised!(simd => for (row, sums) in (first..first + count).zip(sums.chunks_exact(inputs)) {
+                    let offset = patches.cell(row) * inputs;
+                    // SAFETY: each cell is one row of one phase.
+                    let dx = unsafe { result.part(offset, inputs) };
+                    for start in starts(inputs) {
+                        store(plus(simd, load(simd, sums, start), earlier, offset + start), dx, start);
+                    }
+                });
+            },
+        );
+    });
 }

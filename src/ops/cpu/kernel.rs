@@ -1,15 +1,18 @@
 //! What a CPU kernel is, in terms of slices, and how it becomes an operation on tensors.
 
 use std::fmt::Debug;
+use std::sync::LazyLock;
 
 use burn::backend::flex::FlexTensor;
 use burn::backend::{Flex, TensorMetadata};
 use rayon::prelude::*;
 
+use super::prepared::{Prepared, PreparedStore};
+use super::products::Products;
 use super::simd::accumulate;
 use super::{Buffer, TASK_LEN, edit, floats};
 use crate::ops::autodiff::{self, InputGradient, Operation, native, storage};
-use crate::ops::{Field, Weight};
+use crate::ops::{Field, Format, Weight};
 
 native!(Flex, |tensor: FlexTensor| tensor.to_contiguous());
 
@@ -19,6 +22,8 @@ pub struct Operands<'a> {
     pub input: &'a [f32],
     pub weight: &'a [f32],
     pub bias: &'a [f32],
+    pub prepared: Prepared<'a>,
+    pub products: Products,
 }
 
 /// `f(input, weight, bias) + addend`.
@@ -30,19 +35,28 @@ pub trait Kernel: Debug + Send + 'static {
 
     fn forward(&self, operands: Operands, addend: Option<&[f32]>) -> (Buffer, Self::Saved);
 
-    /// Adds the gradients of weight and bias to `totals`. Returns the input's, which it may leave out unless `input_wanted`.
+    /// Adds the gradients of weight and bias to `totals`. Returns the input's, which it may leave out if unwanted.
     fn backward(
         &self,
         operands: Operands,
         saved: &Self::Saved,
         grad: &[f32],
         totals: Totals,
-        input_wanted: bool,
+        wanted: Wanted,
     ) -> Option<Buffer>;
 }
 
 /// As long as the weight and the bias.
 pub type Totals<'a> = [&'a mut [f32]; 2];
+
+pub type Wanted<'a> = InputGradient<&'a [f32]>;
+
+impl<'a> Wanted<'a> {
+    /// What the input's gradient is to be added to.
+    pub fn earlier(self) -> Option<&'a [f32]> {
+        if let Self::AddedTo(earlier) = self { earlier } else { None }
+    }
+}
 
 /// `weights` are the kernel's weight and bias, of one store.
 pub fn apply(kernel: impl Kernel, input: Field, weights: [Option<Weight<1>>; 2], addend: Option<Field>) -> Field {
@@ -62,7 +76,16 @@ impl<K> Bound<K> {
         });
         let [weight, bias] = (stores.each_ref())
             .map(|store| store.as_ref().map_or(&[][..], |(values, range)| &floats(values)[range.start..range.end]));
-        work(Operands { input: floats(input), weight, bias })
+        static NO_STORE: LazyLock<PreparedStore> = LazyLock::new(PreparedStore::default);
+        let first = self.weights[0].as_ref();
+        let prepared = Prepared {
+            store: first.map_or(&NO_STORE, |weight| &weight.store.prepared),
+            start: first.map_or(0, |weight| weight.range.start),
+            training: first.is_some_and(|weight| weight.store.training.is_some()),
+        };
+        let rounds = first.is_some_and(|weight| weight.store.format() == Format::Bf16Products);
+        let products = if rounds { Products::Bf16 } else { Products::F32 };
+        work(Operands { input: floats(input), weight, bias, prepared, products })
     }
 }
 
@@ -85,11 +108,12 @@ impl<K: Kernel> Operation<Flex> for Bound<K> {
         grad: &FlexTensor,
         wanted: InputGradient<FlexTensor>,
     ) -> Option<FlexTensor> {
-        let input_wanted = matches!(wanted, InputGradient::AddedTo(_));
+        let wanted = match &wanted {
+            InputGradient::Unwanted => InputGradient::Unwanted,
+            InputGradient::AddedTo(earlier) => InputGradient::AddedTo(earlier.as_ref().map(floats)),
+        };
         let run = |totals: Totals| {
-            self.with_operands(input, |operands| {
-                self.kernel.backward(operands, saved, floats(grad), totals, input_wanted)
-            })
+            self.with_operands(input, |operands| self.kernel.backward(operands, saved, floats(grad), totals, wanted))
         };
         let ranges = self.weights.each_ref().map(|weight| weight.as_ref().map_or(0..0, |weight| weight.range.clone()));
         let input_grad = match self.weights[0].as_ref().and_then(|weight| weight.store.training.as_ref()) {
@@ -98,10 +122,8 @@ impl<K: Kernel> Operation<Flex> for Bound<K> {
             }
             None => run(ranges.map(|range| vec![0.0; range.len()]).each_mut().map(Vec::as_mut_slice)),
         };
-        let InputGradient::AddedTo(earlier) = wanted else { return None };
-        let mut input_grad = input_grad?;
-        earlier.inspect(|earlier| add(&mut input_grad, floats(earlier)));
-        Some(input_grad.into_tensor(input.shape()))
+        let InputGradient::AddedTo(_) = wanted else { return None };
+        Some(input_grad?.into_tensor(input.shape()))
     }
 }
 

@@ -63,13 +63,45 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    pub fn pack(&self) -> Packed {
-        let mut values = Buffer::dirty(self.rows * self.cols.next_multiple_of(LANES));
-        for (first, panel) in starts(self.cols).zip(values.chunks_exact_mut(self.rows * LANES)) {
-            self.pack_panel(first, panel);
-        }
-        Packed { values, depth: self.rows, cols: self.cols }
+    /// `count` rows from `first` on.
+    pub fn rows(self, first: usize, count: usize) -> Self {
+        assert!(count > 0 && first + count <= self.rows);
+        Self { values: &self.values[first * self.row_stride..], rows: count, ..self }
     }
+
+    pub fn is_transposed(&self) -> bool {
+        self.col_stride != 1
+    }
+
+    /// A row, or a column if it is transposed.
+    pub fn line(&self, index: usize) -> &'a [f32] {
+        let (stride, len) =
+            if self.is_transposed() { (self.col_stride, self.rows) } else { (self.row_stride, self.cols) };
+        &self.values[index * stride..][..len]
+    }
+
+    /// A copy in C order, for a small matrix.
+    pub fn to_rows(self) -> Buffer {
+        let mut copy = Buffer::dirty(self.rows * self.cols);
+        for (row, copy) in copy.chunks_exact_mut(self.cols).enumerate() {
+            let values = self.values[row * self.row_stride..].iter().step_by(self.col_stride);
+            copy.iter_mut().zip(values).for_each(|(copy, value)| *copy = *value);
+        }
+        copy
+    }
+}
+
+/// Equally wide matrices, one below another, copied into contiguous panels.
+pub fn pack_stacked(matrices: &[Matrix]) -> Buffer {
+    let (depth, cols) = matrices.iter().fold((0, 0), |(depth, _), matrix| (depth + matrix.rows, matrix.cols));
+    let mut values = Buffer::dirty(depth * cols.next_multiple_of(LANES));
+    let mut rest = &mut *values;
+    for first in starts(cols) {
+        for matrix in matrices {
+            matrix.pack_panel(first, rest.split_off_mut(..matrix.rows * LANES).expect("there is room for each"));
+        }
+    }
+    values
 }
 
 #[inline(always)]
@@ -92,16 +124,14 @@ pub struct Panels<'a> {
     pub panel_stride: usize,
 }
 
-/// A matrix copied into contiguous panels.
-pub struct Packed {
-    values: Buffer,
-    depth: usize,
-    cols: usize,
-}
+impl<'a> Panels<'a> {
+    /// Of what `pack_stacked` made.
+    pub fn packed(values: &'a [f32], cols: usize) -> Self {
+        Self { values, cols, row_stride: LANES, panel_stride: values.len() / cols.div_ceil(LANES) }
+    }
 
-impl Packed {
-    pub fn panels(&self) -> Panels<'_> {
-        Panels { values: &self.values, cols: self.cols, row_stride: LANES, panel_stride: self.depth * LANES }
+    pub fn row(&self, panel: usize, row: usize) -> &'a [f32] {
+        &self.values[panel * self.panel_stride + row * self.row_stride..][..LANES]
     }
 }
 
@@ -118,24 +148,43 @@ impl<'a> Target<'a> {
     }
 }
 
-/// `target (+)= a · b`, packing `b` first unless it is used too little for that to pay.
-pub fn product(a: Matrix, b: Matrix, target: Target) {
+/// Hands `b` over as a right factor for `a`: packed, unless it is used too little for that to pay.
+pub fn with_panels(a: Matrix, b: Matrix, work: impl FnOnce(Panels)) {
     assert_eq!(a.cols, b.rows);
     let compact = b.rows * b.row_stride <= MAX_DEPTH * LANES;
     if b.col_stride == 1 && b.cols.is_multiple_of(LANES) && (compact || a.rows <= 2 * STRIP) {
-        multiply(a, Panels { values: b.values, cols: b.cols, row_stride: b.row_stride, panel_stride: LANES }, target);
+        work(Panels { values: b.values, cols: b.cols, row_stride: b.row_stride, panel_stride: LANES });
     } else {
-        multiply(a, b.pack().panels(), target);
+        work(Panels::packed(&pack_stacked(&[b]), b.cols));
     }
+}
+
+/// `target (+)= a · b`.
+pub fn product(a: Matrix, b: Matrix, target: Target) {
+    with_panels(a, b, |b| multiply(a, b, target));
+}
+
+/// Each row of `a` times each row of `rows`, for a result too narrow to fill a vector.
+pub fn dot_products(a: Matrix, rows: &[f32], result: &mut [f32]) {
+    vectorised!(simd => for (index, result) in result.chunks_exact_mut(rows.len() / a.cols).enumerate() {
+        let left = a.line(index);
+        for (result, right) in result.iter_mut().zip(rows.chunks_exact(a.cols)) {
+            let mut sum = splat(simd, 0.0);
+            for start in starts(a.cols) {
+                sum = load(simd, left, start).mul_add(load(simd, right, start), sum);
+            }
+            *result = sum.reduce_sum();
+        }
+    });
 }
 
 /// `a · b` where that is known to be symmetric, for little more than half the work.
 pub fn symmetric_product(a: Matrix, b: Matrix) -> Buffer {
-    let (side, packed) = (a.rows, b.pack());
+    let (side, packed) = (a.rows, pack_stacked(&[b]));
     let mut result = Buffer::dirty(side * side);
     for first in starts(side) {
         let cols = LANES.min(side - first);
-        let panel = Panels { values: &packed.values[first * b.rows..], cols, ..packed.panels() };
+        let panel = Panels::packed(&packed[first * b.rows..][..b.rows * LANES], cols);
         multiply(Matrix { rows: first + cols, ..a }, panel, Target::set(&mut result[first..], side));
         let (above, rows) = result.split_at_mut(first * side);
         for (col, row) in (first..first + cols).zip(rows.chunks_exact_mut(side)) {
@@ -145,14 +194,32 @@ pub fn symmetric_product(a: Matrix, b: Matrix) -> Buffer {
     result
 }
 
+/// The step of a product, lane by lane.
+pub trait MultiplyAdd {
+    fn apply<S: Simd>(a: Vector<S>, b: Vector<S>, sum: Vector<S>) -> Vector<S>;
+}
+
+struct Fused;
+
+impl MultiplyAdd for Fused {
+    #[inline(always)]
+    fn apply<S: Simd>(a: Vector<S>, b: Vector<S>, sum: Vector<S>) -> Vector<S> {
+        a.mul_add(b, sum)
+    }
+}
+
 /// `target (+)= a · b`.
 pub fn multiply(a: Matrix, b: Panels, target: Target) {
+    multiply_with::<Fused>(a, b, target);
+}
+
+pub fn multiply_with<M: MultiplyAdd>(a: Matrix, b: Panels, target: Target) {
     // AVX-512 has the registers for several panels at once.
-    vectorised!(simd => blocks(simd, native_lanes(simd) == LANES, a, b, target));
+    vectorised!(simd => blocks::<_, M>(simd, native_lanes(simd) == LANES, a, b, target));
 }
 
 #[inline(always)]
-fn blocks<S: Simd>(simd: S, wide: bool, a: Matrix, b: Panels, target: Target) {
+pub fn blocks<S: Simd, M: MultiplyAdd>(simd: S, wide: bool, a: Matrix, b: Panels, target: Target) {
     let (panels, together) = (b.cols.div_ceil(LANES), if wide { 4 } else { 1 });
     assert!((a.cols - 1) * b.row_stride + (panels - 1) * b.panel_stride + LANES <= b.values.len());
     let depth_step = a.cols.div_ceil(a.cols.div_ceil(MAX_DEPTH));
@@ -170,10 +237,10 @@ fn blocks<S: Simd>(simd: S, wide: bool, a: Matrix, b: Panels, target: Target) {
                 let values = &mut target.values[first_row * target.row_stride + panel * LANES..];
                 let target = Target { values, row_stride: target.row_stride, add: target.add || skipped > 0 };
                 match b.cols.div_ceil(LANES) {
-                    4 if wide => strips::<S, 4>(simd, block, b, target),
-                    3 if wide => strips::<S, 3>(simd, block, b, target),
-                    2 if wide => strips::<S, 2>(simd, block, b, target),
-                    _ => strips::<S, 1>(simd, block, b, target),
+                    4 if wide => strips::<S, M, 4>(simd, block, b, target),
+                    3 if wide => strips::<S, M, 3>(simd, block, b, target),
+                    2 if wide => strips::<S, M, 2>(simd, block, b, target),
+                    _ => strips::<S, M, 1>(simd, block, b, target),
                 }
             }
         }
@@ -186,22 +253,22 @@ fn native_lanes<S: Simd>(_: S) -> usize {
 }
 
 #[inline(always)]
-fn strips<S: Simd, const PANELS: usize>(simd: S, a: Matrix, b: Panels, mut target: Target) {
+fn strips<S: Simd, M: MultiplyAdd, const PANELS: usize>(simd: S, a: Matrix, b: Panels, mut target: Target) {
     let mut row = 0;
     while row < a.rows {
         // Two strips of four keep the FMA units busier than one of six and one of two.
         row += match a.rows - row {
-            1 => strip::<S, 1, PANELS>(simd, a, b, &mut target, row),
-            2 | 3 => strip::<S, 2, PANELS>(simd, a, b, &mut target, row),
-            4 | 5 | 8 => strip::<S, 4, PANELS>(simd, a, b, &mut target, row),
-            _ => strip::<S, STRIP, PANELS>(simd, a, b, &mut target, row),
+            1 => strip::<S, M, 1, PANELS>(simd, a, b, &mut target, row),
+            2 | 3 => strip::<S, M, 2, PANELS>(simd, a, b, &mut target, row),
+            4 | 5 | 8 => strip::<S, M, 4, PANELS>(simd, a, b, &mut target, row),
+            _ => strip::<S, M, STRIP, PANELS>(simd, a, b, &mut target, row),
         };
     }
 }
 
 /// Computes `ROWS` rows from `first` on, and returns `ROWS`.
 #[inline(always)]
-fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(
+fn strip<S: Simd, M: MultiplyAdd, const ROWS: usize, const PANELS: usize>(
     simd: S,
     a: Matrix,
     b: Panels,
@@ -220,7 +287,7 @@ fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(
             // SAFETY: `a` was checked when it was made, and has `ROWS` rows from `first` on.
             let scalar = splat(simd, unsafe { *left.add(row * a.row_stride) });
             for (sum, factor) in sums.iter_mut().zip(factors) {
-                *sum = scalar.mul_add(factor, *sum);
+                *sum = M::apply(scalar, factor, *sum);
             }
         }
         (left, right) = (left.wrapping_add(a.col_stride), right.wrapping_add(b.row_stride));
@@ -268,8 +335,8 @@ mod tests {
                         + (0..depth).map(|term| at(a, row, term) * at(b, term, col)).sum::<f32>();
                 }
             }
-            let (packed, target) = (b.pack(), Target { values: &mut actual, row_stride: cols + 3, add });
-            vectorised!(simd => blocks(simd, wide, a, packed.panels(), target));
+            let (packed, target) = (pack_stacked(&[b]), Target { values: &mut actual, row_stride: cols + 3, add });
+            vectorised!(simd => blocks::<_, Fused>(simd, wide, a, Panels::packed(&packed, cols), target));
             assert_close(&actual, &expected, 2e-6, "product");
         });
     }

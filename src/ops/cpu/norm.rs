@@ -6,7 +6,7 @@ use super::activation::evaluate;
 use super::simd::*;
 use super::{Buffer, task_len};
 use crate::ops::Activation;
-use crate::ops::cpu::kernel::{Kernel, Operands, Totals};
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals, Wanted};
 use crate::ops::norm::EPSILON;
 
 #[derive(Debug)]
@@ -88,8 +88,15 @@ impl Norm {
     }
 
     /// Writes one sample's input gradient, and returns its share of the gradients of scale and shift.
-    fn sample_backward(&self, operands: Operands, statistics: &Statistics, dy: &[f32], dx: &mut [f32]) -> Sums {
-        let Operands { input: x, weight: scale, bias: shift } = operands;
+    fn sample_backward(
+        &self,
+        operands: Operands,
+        statistics: &Statistics,
+        dy: &[f32],
+        earlier: Option<&[f32]>,
+        dx: &mut [f32],
+    ) -> Sums {
+        let Operands { input: x, weight: scale, bias: shift, .. } = operands;
         let Statistics { mean, inverse_deviation, gain } = statistics;
         let (channels, task) = (self.channels(), task_len(self.channels()));
         let parts =
@@ -114,13 +121,14 @@ impl Norm {
         // What flows back through the variance and the mean.
         let slope = self.group_means(|c| f64::from(-scale_grad[c] * scale[c] * inverse_deviation[c].powi(2)));
         let offset = self.group_means(|c| f64::from(-shift_grad[c] * gain[c]));
-        dx.par_chunks_mut(task).zip(x.par_chunks(task)).for_each(|(dx, x)| {
+        dx.par_chunks_mut(task).zip(x.par_chunks(task)).enumerate().for_each(|(part, (dx, x))| {
             vectorised!(simd => for (dx, x) in dx.chunks_exact_mut(channels).zip(x.chunks_exact(channels)) {
                 for start in starts(channels) {
                     let centred = load(simd, x, start) - load(simd, mean, start);
                     add_to(simd, centred.mul_add(load(simd, &slope, start), load(simd, &offset, start)), dx, start);
                 }
             });
+            earlier.inspect(|earlier| accumulate(dx, &earlier[part * task..]));
         });
         [scale_grad, shift_grad]
     }
@@ -134,7 +142,7 @@ impl Kernel for Norm {
     }
 
     fn forward(&self, operands: Operands, addend: Option<&[f32]>) -> (Buffer, Self::Saved) {
-        let Operands { input, weight: scale, bias: shift } = operands;
+        let Operands { input, weight: scale, bias: shift, .. } = operands;
         let (channels, sample_len, task) = (self.channels(), self.sample_len(), task_len(self.channels()));
         let mut output = Buffer::dirty(input.len());
         let samples = output.par_chunks_mut(sample_len).zip(input.par_chunks(sample_len)).enumerate();
@@ -165,13 +173,14 @@ impl Kernel for Norm {
         saved: &Self::Saved,
         grad: &[f32],
         totals: Totals,
-        _: bool,
+        wanted: Wanted,
     ) -> Option<Buffer> {
         let len = self.sample_len();
         let mut input_grad = Buffer::dirty(grad.len());
         let samples = (input_grad.par_chunks_mut(len), operands.input.par_chunks(len), grad.par_chunks(len), saved);
-        let parts = samples.into_par_iter().map(|(dx, input, dy, statistics)| {
-            self.sample_backward(Operands { input, ..operands }, statistics, dy, dx)
+        let parts = samples.into_par_iter().enumerate().map(|(sample, (dx, input, dy, statistics))| {
+            let earlier = wanted.earlier().map(|earlier| &earlier[sample * len..]);
+            self.sample_backward(Operands { input, ..operands }, statistics, dy, earlier, dx)
         });
         totals.into_iter().zip(self.total(parts.collect())).for_each(|(total, sums)| accumulate(total, &sums));
         Some(input_grad)

@@ -1,7 +1,7 @@
 //! One vector type for every instruction set, which is picked at run time.
 
-use fearless_simd::f32x16;
 pub use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, f32x16};
 
 /// Floats in a vector, which is also a cache line.
 pub const LANES: usize = 16;
@@ -33,15 +33,39 @@ pub fn splat<S: Simd>(simd: S, value: f32) -> Vector<S> {
 pub fn load<S: Simd>(simd: S, row: &[f32], start: usize) -> Vector<S> {
     match row.get(start..start + LANES) {
         Some(whole) => Vector::from_slice(simd, whole),
+        None if row.len() == start + LANES / 2 => {
+            f32x8::from_slice(simd, &row[start..]).combine(f32x8::splat(simd, 0.0))
+        }
         None => Vector::load_array(simd, padded(&row[start..])),
     }
+}
+
+/// An offset past the end of any field, to which a few others can be added.
+pub const OUTSIDE: usize = 1 << (usize::BITS - 3);
+
+/// Like `load`, but `start` too may be past the end.
+#[inline(always)]
+pub fn load_or_zero<S: Simd>(simd: S, row: &[f32], start: usize) -> Vector<S> {
+    match row.get(start..start + LANES) {
+        Some(whole) => Vector::from_slice(simd, whole),
+        None if start >= row.len() => splat(simd, 0.0),
+        None => Vector::load_array(simd, padded(&row[start..])),
+    }
+}
+
+/// `vector` plus the one at `start` of `addend`.
+#[inline(always)]
+pub fn plus<S: Simd>(simd: S, vector: Vector<S>, addend: Option<&[f32]>, start: usize) -> Vector<S> {
+    if let Some(addend) = addend { vector + load(simd, addend, start) } else { vector }
 }
 
 /// Writes as much of `vector` at `start` as `row` has room for.
 #[inline(always)]
 pub fn store<S: Simd>(vector: Vector<S>, row: &mut [f32], start: usize) {
+    let len = row.len();
     match row.get_mut(start..start + LANES) {
         Some(whole) => vector.store_slice(whole),
+        None if len == start + LANES / 2 => vector.split().0.store_slice(&mut row[start..]),
         None => truncate(vector.to_array(), &mut row[start..]),
     }
 }

@@ -8,8 +8,9 @@ use rayon::prelude::*;
 use super::buffer::Interleaved;
 use super::matmul::{Matrix, Target, product};
 use super::simd::*;
-use super::{Buffer, dft};
-use crate::ops::cpu::kernel::{Kernel, Operands, Totals};
+use super::{Buffer, TASK_LEN, dft};
+use crate::ops::autodiff::InputGradient;
+use crate::ops::cpu::kernel::{Kernel, Operands, Totals, Wanted};
 use crate::ops::spectral::{Pass, kept_modes, passes};
 
 #[derive(Debug)]
@@ -21,13 +22,8 @@ pub struct Spectral {
 }
 
 /// The kept modes of a batch, `[sample, re/im, mode, channel]`.
+#[derive(Debug)]
 pub struct Spectrum(Buffer);
-
-impl std::fmt::Debug for Spectrum {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Spectrum")
-    }
-}
 
 impl Spectral {
     pub fn new(shape: [usize; 5], outputs: usize, modes: [usize; 3]) -> Self {
@@ -100,7 +96,7 @@ impl Kernel for Spectral {
         let spectrum = self.analyse(input, inputs);
         let mut mixed = Buffer::dirty(self.shape[0] * self.sample_stride(outputs));
         let shared = Interleaved::new(&mut mixed);
-        weight.par_chunks(inputs * 2 * outputs).enumerate().for_each_init(
+        weight.par_chunks(inputs * 2 * outputs).with_min_len(TASK_LEN.div_ceil(inputs * outputs)).enumerate().for_each_init(
             || (self.scratch(inputs), self.scratch(2 * outputs)),
             |(x, products), (mode, weight)| {
                 let x = self.read_mode(&spectrum, mode, inputs, x);
@@ -125,7 +121,7 @@ impl Kernel for Spectral {
         spectrum: &Self::Saved,
         grad: &[f32],
         [weight_grad, _]: Totals,
-        input_wanted: bool,
+        wanted: Wanted,
     ) -> Option<Buffer> {
         let (inputs, outputs) = (self.shape[4], self.outputs);
         let Spectrum(grad) = self.analyse(grad, outputs);
@@ -157,6 +153,7 @@ impl Kernel for Spectral {
                 }
             },
         );
-        input_wanted.then(|| self.synthesise(&Spectrum(unmixed), inputs, None))
+        matches!(wanted, InputGradient::AddedTo(_))
+            .then(|| self.synthesise(&Spectrum(unmixed), inputs, wanted.earlier()))
     }
 }

@@ -15,6 +15,9 @@ use crate::ops::Field;
 /// The first compiles and fills the caches. The second asks for just the memory that the recording will.
 const REHEARSALS: usize = 2;
 
+/// Steps. Recording costs a few, which a short rollout would not win back.
+const WORTHWHILE_AFTER: usize = 32;
+
 pub struct Graph(cubecl::client::Graph);
 
 impl Graph {
@@ -37,7 +40,7 @@ impl Graph {
 }
 
 /// A recorded step that feeds on its own state.
-pub struct Loop {
+struct Loop {
     graph: Graph,
     state: CubeTensor,
     next: CubeTensor,
@@ -49,10 +52,7 @@ fn copy(source: &CubeTensor, target: &CubeTensor) {
 }
 
 impl Loop {
-    /// Steps. Recording costs a few, which a short rollout would not win back.
-    pub const WORTHWHILE_AFTER: usize = 32;
-
-    pub fn record(start: &Field, step: impl Fn(Field) -> (Field, Field)) -> Option<Self> {
+    fn record(start: &Field, step: impl Fn(Field) -> (Field, Field)) -> Option<Self> {
         let (state, results) = (empty_like(&storage(start)), Cell::new(None));
         copy(&storage(start), &state);
         let work = || {
@@ -66,9 +66,32 @@ impl Loop {
         Some(Self { graph, state, next, output })
     }
 
-    pub fn advance(&self) -> Field {
+    fn advance(&self) -> Field {
         self.graph.replay();
         copy(&self.next, &self.state);
         self.output.clone()
     }
+}
+
+pub fn iterate(
+    mut state: Field,
+    step: impl Fn(Field) -> Field,
+    decode: impl Fn(Field) -> Field,
+) -> impl Iterator<Item = Field> {
+    let both = move |state| {
+        let next = step(state);
+        (next.clone(), decode(next))
+    };
+    let mut recorded = None;
+    (0_usize..).map(move |count| {
+        if count == WORTHWHILE_AFTER {
+            recorded = Loop::record(&state, &both);
+        }
+        if let Some(recorded) = &recorded {
+            return recorded.advance();
+        }
+        let output;
+        (state, output) = both(state.clone());
+        output
+    })
 }

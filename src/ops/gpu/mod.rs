@@ -26,7 +26,7 @@ pub(super) use activation::Activate;
 pub(super) use cells::AddCells;
 pub(super) use conv::Chain;
 pub(super) use gather::gather;
-pub(super) use graph::{Graph, Loop};
+pub(super) use graph::{Graph, iterate};
 pub(super) use loss::Loss;
 pub(super) use matmul::matmul;
 pub(super) use memory::{constant, overwrite};

@@ -4,8 +4,8 @@
 //! point, transform back. The input gradient is the same convolution with the kernel turned round,
 //! and the weight gradient reuses its transformed tiles.
 //!
-//! A task takes some tiles and some result channels through all steps. It transforms for itself
-//! whatever it needs, which costs less than fetching that from another core's cache.
+//! A task takes some tiles and some result channels through all steps, so that they stay in its core's cache.
+//! Where there are more threads than tasks, a team of them shares each step.
 
 mod stages;
 mod tiling;
@@ -19,22 +19,27 @@ use self::stages::{Finish, Stages};
 use self::tiling::{Cells, Part, Side};
 use self::transform::{Input, OutputTransposed};
 use super::buffer::Interleaved;
-use super::conv::sum_of_parts;
+use super::conv::{add_column_sums_shared, add_parts};
+use super::kernel::{Operands, Totals, Wanted};
 use super::matmul::{Matrix, STRIP, Target, multiply};
+use super::prepared::Form;
 use super::simd::LANES;
 use super::{Buffer, Conv};
 use crate::ops::ConvAxis;
-use crate::ops::cpu::kernel::Operands;
+use crate::ops::autodiff::InputGradient;
 
 /// Tiles in a batch: enough to spread the cost of reading the weights, few enough to stay in cache.
 const BATCH_TILES: usize = 12 * STRIP;
-/// With fewer, transforming the weights costs more than it saves.
-const MIN_TILES: usize = 12;
-/// Each part of the tiles transforms the weights and sums its own weight gradient, so parts are few.
-const MAX_PARTS: usize = 16;
+/// With fewer, reading the transformed weights costs more than it saves, and in training so does making them.
+const MIN_TILES: usize = 4;
+const MIN_TILES_IN_TRAINING: usize = 8;
+/// Each part of the backward pass sums its own weight gradient, so parts are few.
+const MAX_BACKWARD_PARTS: usize = 16;
+/// Each slab of the channels transforms its tiles anew.
+const MAX_SLABS: usize = 2;
 
 /// Whether this algorithm covers the convolution and beats the direct one.
-pub fn pays(conv: &Conv) -> bool {
+pub fn pays(conv: &Conv, training: bool) -> bool {
     // A tile must hold all copies of an upsampled cell, or none.
     let covered = |axis: &ConvAxis| {
         axis.kernel == 3 && axis.stride == 1 && (axis.upsample == 1 || (axis.upsample, axis.dilation) == (2, 1))
@@ -43,8 +48,9 @@ pub fn pays(conv: &Conv) -> bool {
     let tiles = tiling::count(conv);
     rest.iter().all(covered)
         && (covered(first) || *first == ConvAxis::POINT)
-        && conv.inputs.min(conv.outputs) >= LANES
-        && tiles >= MIN_TILES
+        && conv.inputs.min(conv.outputs) >= LANES / 2
+        && conv.inputs.max(conv.outputs) >= LANES
+        && tiles >= if training { MIN_TILES_IN_TRAINING } else { MIN_TILES }
         && 3 * tiles * stages::points(conv) <= 2 * conv.rows() * conv.taps()
 }
 
@@ -55,19 +61,20 @@ struct Task {
 }
 
 impl Task {
-    /// The parts depend on the shape alone. Channels are shared out only to occupy more threads, which changes no sum.
-    fn all(conv: &Conv, channels: usize) -> Vec<Self> {
-        let (tiles, panels) = (tiling::count(conv), channels.div_ceil(LANES));
-        // Cutting the tiles repeats the work on the weights, and cutting the channels repeats that on the tiles.
-        let parts = 1 << (tiles / conv.inputs.max(conv.outputs)).clamp(1, MAX_PARTS).ilog2();
-        let slabs = rayon::current_num_threads().div_ceil(parts).min(panels);
+    /// The parts depend on the shape alone. Slabs and teams only occupy more threads, and change no sum.
+    fn all(conv: &Conv, channels: usize, most_parts: usize) -> (Vec<Self>, Stages) {
+        let (tiles, panels, threads) = (tiling::count(conv), channels.div_ceil(LANES), rayon::current_num_threads());
+        // Cutting the tiles repeats the reading of the weights, and cutting the channels repeats the work on the tiles.
+        let parts = 1 << (tiles / conv.inputs.max(conv.outputs)).clamp(1, most_parts).ilog2();
+        let slabs = threads.div_ceil(parts).min(panels).min(MAX_SLABS);
         let edge = |slab: usize| (slab * panels / slabs * LANES).min(channels);
         let task = |part, slab| Self {
             part,
             tiles: part * tiles / parts..(part + 1) * tiles / parts,
             channels: edge(slab)..edge(slab + 1),
         };
-        (0..parts * slabs).map(|index| task(index / slabs, index % slabs)).collect()
+        let tasks = (0..parts * slabs).map(|index| task(index / slabs, index % slabs)).collect();
+        (tasks, Stages::new(conv, threads.div_ceil(parts * slabs)))
     }
 
     fn batches(&self) -> impl Iterator<Item = Range<usize>> {
@@ -76,63 +83,72 @@ impl Task {
     }
 }
 
-pub fn forward(conv: &Conv, Operands { input, weight, bias }: Operands, addend: Option<&[f32]>) -> Buffer {
-    let Conv { inputs, outputs, .. } = *conv;
-    let (read, written) = (Cells::new(conv, Side::Input, Part::Halo), Cells::new(conv, Side::Output, Part::Core));
+pub fn forward(conv: &Conv, operands: Operands, addend: Option<&[f32]>) -> Buffer {
+    let (Operands { input, weight, bias, prepared, .. }, Conv { inputs, outputs, .. }) = (operands, *conv);
+    let (read, written) = (Cells::new(conv, Side::Input, Part::Halo), Cells::new(conv, Side::Output, Part::Sums));
+    let (tasks, stages) = Task::all(conv, outputs, (tiling::count(conv) / BATCH_TILES).max(2));
+    let tap = |tap: usize| Matrix::new(&weight[tap * inputs * outputs..], inputs, outputs);
+    let weights = prepared.get(Form::Winograd, || stages.weights(tap));
     let mut output = Buffer::dirty(conv.rows() * outputs);
-    let finish = Finish { cells: &written, field: Interleaved::new(&mut output), width: outputs, bias, addend };
-    Task::all(conv, outputs).par_iter().with_max_len(1).for_each(|task @ Task { channels, .. }| {
-        let mut stages = Stages::new(conv);
-        let tap = |tap: usize| {
-            Matrix::strided(&weight[tap * inputs * outputs + channels.start..], inputs, channels.len(), outputs)
-        };
-        let weights = stages.weights(tap);
+    let finish = Finish { cells: &written, field: Interleaved::new(&mut output), bias, addend };
+    tasks.par_iter().with_max_len(1).for_each(|task @ Task { channels, .. }| {
         for batch in task.batches() {
-            let tiles = stages.gather(Input, input, inputs, 0..inputs, &read, batch.clone());
-            let mut products = stages.by_point(batch.len(), channels.len());
-            products.points().for_each(|(point, target)| multiply(tiles.matrix(point), weights.panels(point), target));
+            let tiles = stages.gather(Input, input, 0..inputs, &read, batch.clone());
+            let mut sums = stages.by_point(batch.len(), channels.len());
+            stages.share(sums.points().enumerate()).for_each(|(point, sums)| {
+                // The way back magnifies rounding several times over. A gradient can bear that, but not a prediction.
+                multiply(tiles.matrix(point), stages.weight_panels(&weights, inputs, point, channels), sums);
+            });
             // SAFETY: no other task has these channels of these tiles.
-            unsafe { stages.scatter(&products, &finish, channels.start, batch) };
+            unsafe { stages.scatter(&sums, &finish, channels.start, batch) };
         }
     });
     output
 }
 
-/// The gradients of the input and of the weight.
-pub fn backward(conv: &Conv, Operands { input, weight, .. }: Operands, grad: &[f32]) -> (Buffer, Buffer) {
-    let (inputs, outputs, taps) = (conv.inputs, conv.outputs, conv.taps());
-    let (read, written) = (Cells::new(conv, Side::Output, Part::Halo), Cells::new(conv, Side::Input, Part::Core));
-    let tasks = Task::all(conv, inputs);
-    let mut input_grad = Buffer::dirty(input.len());
-    let mut weight_grads: Vec<Buffer> =
-        (0..=tasks[tasks.len() - 1].part).map(|_| Buffer::dirty(weight.len())).collect();
+pub fn backward(conv: &Conv, operands: Operands, grad: &[f32], totals: Totals, wanted: Wanted) -> Option<Buffer> {
+    let (Operands { input, weight, prepared, products, .. }, Conv { inputs, outputs, .. }) = (operands, *conv);
+    let [read, own, written] = [(Side::Output, Part::Halo), (Side::Input, Part::Core), (Side::Input, Part::Sums)]
+        .map(|(side, part)| Cells::new(conv, side, part));
+    let (tasks, stages) = Task::all(conv, inputs, MAX_BACKWARD_PARTS);
+    let turned_tap = |tap: usize| (conv.taps() - 1 - tap) * inputs * outputs;
+    let turned = matches!(wanted, InputGradient::AddedTo(_)).then(|| {
+        let tap = |tap: usize| Matrix::new(&weight[turned_tap(tap)..], inputs, outputs).transposed();
+        prepared.get(Form::WinogradTurned, || stages.weights(tap))
+    });
+    let mut input_grad = Buffer::dirty(if turned.is_some() { input.len() } else { 0 });
+    let mut parts: Vec<Buffer> = (0..=tasks[tasks.len() - 1].part).map(|_| Buffer::dirty(weight.len())).collect();
     let finish =
-        Finish { cells: &written, field: Interleaved::new(&mut input_grad), width: inputs, bias: &[], addend: None };
-    let shared: Vec<Interleaved> = weight_grads.iter_mut().map(|part| Interleaved::new(part)).collect();
+        Finish { cells: &written, field: Interleaved::new(&mut input_grad), bias: &[], addend: wanted.earlier() };
+    let shared: Vec<Interleaved> = parts.iter_mut().map(|part| Interleaved::new(part)).collect();
     tasks.par_iter().with_max_len(1).for_each(|task @ Task { channels, .. }| {
-        let mut stages = Stages::new(conv);
-        let turned_rows = |tap: usize| ((taps - 1 - tap) * inputs + channels.start) * outputs;
-        let turned =
-            stages.weights(|tap| Matrix::new(&weight[turned_rows(tap)..], channels.len(), outputs).transposed());
         let mut turned_grad = stages.by_point(channels.len(), outputs);
         for batch in task.batches() {
-            let grads = stages.gather(Input, grad, outputs, 0..outputs, &read, batch.clone());
-            let tiles = stages.gather(OutputTransposed, input, inputs, channels.clone(), &written, batch.clone());
-            let mut products = stages.by_point(batch.len(), channels.len());
-            for ((point, product), (_, sum)) in products.points().zip(turned_grad.points()) {
-                multiply(grads.matrix(point), turned.panels(point), product);
-                multiply(
-                    tiles.matrix(point).transposed(),
-                    grads.panels(point),
-                    Target { add: batch.start > task.tiles.start, ..sum },
-                );
+            let grads = stages.gather(Input, grad, 0..outputs, &read, batch.clone());
+            let tiles = stages.gather(OutputTransposed, input, channels.clone(), &own, batch.clone());
+            let (mut sums, add) = (stages.by_point(batch.len(), channels.len()), batch.start > task.tiles.start);
+            stages.share(sums.points().zip(turned_grad.points()).enumerate()).for_each(|(point, (sums, total))| {
+                if let Some(turned) = &turned {
+                    products.multiply(
+                        grads.matrix(point),
+                        stages.weight_panels(turned, outputs, point, channels),
+                        sums,
+                    );
+                }
+                products.multiply(tiles.matrix(point).transposed(), grads.panels(point), Target { add, ..total });
+            });
+            if turned.is_some() {
+                // SAFETY: no other task has these channels of these tiles.
+                unsafe { stages.scatter(&sums, &finish, channels.start, batch) };
             }
-            // SAFETY: no other task has these channels of these tiles.
-            unsafe { stages.scatter(&products, &finish, channels.start, batch) };
         }
         // SAFETY: no other task of this part has these channels, which are rows of each tap.
-        let rows = (0..taps).map(|tap| unsafe { shared[task.part].part(turned_rows(tap), channels.len() * outputs) });
-        stages.weight_grad(&turned_grad, &mut rows.collect::<Vec<_>>());
+        unsafe {
+            stages.weight_grad(&turned_grad, &shared[task.part], |tap| turned_tap(tap) + channels.start * outputs)
+        };
     });
-    (input_grad, sum_of_parts(weight_grads))
+    let [weight_total, bias_total] = totals;
+    add_parts(weight_total, &parts.iter().map(|part| &**part).collect::<Vec<_>>());
+    add_column_sums_shared(grad, bias_total);
+    turned.map(|_| input_grad)
 }

@@ -3,6 +3,7 @@
 use crate::grid::unravel;
 use crate::ops::ConvAxis;
 use crate::ops::cpu::Conv;
+use crate::ops::cpu::simd::OUTSIDE;
 
 /// Outputs of a tile along one axis, and the inputs that they depend on.
 const CORE: usize = 4;
@@ -20,14 +21,20 @@ pub enum Side {
 pub enum Part {
     /// Its own cells: 4 along each axis.
     Core,
+    /// The same for writing, with those marked that are `REPEATED`.
+    Sums,
     /// With their neighbours: 6 along each axis.
     Halo,
 }
 
-/// Along one axis, the cells of every tile.
+/// Added to the offset of a cell that repeats an earlier one of its tile's core, through upsampling.
+pub const REPEATED: usize = OUTSIDE >> 4;
+
+/// Where the cells of every tile are in a field.
 pub struct Cells {
-    axes: [Vec<Vec<Option<usize>>>; 3],
-    extent: [usize; 3],
+    /// For each axis, `[tile, cell]`: its share of the offset.
+    axes: [Vec<Vec<usize>>; 3],
+    sample_len: usize,
 }
 
 /// The first position of each tile. A dilated axis is that many interleaved undilated ones.
@@ -43,43 +50,44 @@ pub fn count(conv: &Conv) -> usize {
 
 impl Cells {
     pub fn new(conv: &Conv, side: Side, part: Part) -> Self {
+        let (extent, width) = match side {
+            Side::Input => (conv.input_extent, conv.inputs),
+            Side::Output => (conv.output_extent, conv.outputs),
+        };
         let axes = [0, 1, 2].map(|dim| {
             let (axis, len) = (conv.axes[dim], conv.output_extent[dim]);
             let upsample = if side == Side::Input { axis.upsample } else { 1 };
-            let cell = |origin: usize, step: usize| {
+            let stride = width * extent[dim + 1..].iter().product::<usize>();
+            let offset = |origin: usize, step: usize| {
                 let position = origin + step * axis.dilation;
                 let cell = match part {
-                    Part::Core => (position < len).then_some(position),
                     Part::Halo => axis.boundary.cell(position as isize - axis.reach(), len),
+                    _ => (position < len).then_some(position),
                 };
-                Some(cell? / upsample)
+                let repeated = part == Part::Sums && !position.is_multiple_of(upsample);
+                cell.map_or(OUTSIDE, |cell| cell / upsample * stride + usize::from(repeated) * REPEATED)
             };
             let steps = match part {
                 _ if axis.kernel == 1 => 1,
-                Part::Core => CORE,
                 Part::Halo => HALO,
+                _ => CORE,
             };
-            origins(axis, len).map(|origin| (0..steps).map(|step| cell(origin, step)).collect()).collect()
+            origins(axis, len).map(|origin| (0..steps).map(|step| offset(origin, step)).collect()).collect()
         });
-        Self { axes, extent: if side == Side::Input { conv.input_extent } else { conv.output_extent } }
+        Self { axes, sample_len: width * extent.iter().product::<usize>() }
     }
 
-    /// Calls `visit` with the index in the batch of each of a tile's cells, in C order, and whether it
-    /// repeats an earlier one through upsampling.
-    #[inline(always)]
-    pub fn for_each(&self, tile: usize, mut visit: impl FnMut(Option<usize>, bool)) {
-        let (counts, [nx, ny, nz]) = (self.axes.each_ref().map(Vec::len), self.extent);
+    /// Writes the offset of each of a tile's cells, in C order. One that is beyond a wall is at least `OUTSIDE`.
+    pub fn offsets(&self, tile: usize, offsets: &mut [usize]) {
+        let counts = self.axes.each_ref().map(Vec::len);
         let per_sample: usize = counts.iter().product();
         let (sample, [i, j, k]) = (tile / per_sample, unravel(tile % per_sample, counts));
-        let repeats = |cells: &[Option<usize>], at: usize| at > 0 && cells[at - 1] == cells[at];
-        let (xs, ys, zs) = (&self.axes[0][i], &self.axes[1][j], &self.axes[2][k]);
-        for (i, &x) in xs.iter().enumerate() {
-            for (j, &y) in ys.iter().enumerate() {
-                let line = x.zip(y).map(|(x, y)| ((sample * nx + x) * ny + y) * nz);
-                let line_repeats = repeats(xs, i) || repeats(ys, j);
-                for (k, &z) in zs.iter().enumerate() {
-                    visit(line.zip(z).map(|(line, z)| line + z), line_repeats || repeats(zs, k));
-                }
+        let (zs, mut at) = (&self.axes[2][k], 0);
+        for x in &self.axes[0][i] {
+            for y in &self.axes[1][j] {
+                let line = sample * self.sample_len + x + y;
+                offsets[at..].iter_mut().zip(zs).for_each(|(offset, z)| *offset = line + z);
+                at += zs.len();
             }
         }
     }

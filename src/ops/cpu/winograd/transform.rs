@@ -12,7 +12,7 @@ const NEAR_WEIGHT: f32 = -2.0 / 3.0;
 const FAR_WEIGHT: f32 = 1.0 / 6.0;
 
 /// A linear map along one axis.
-pub trait Line<const IN: usize, const OUT: usize>: Copy {
+pub trait Line<const IN: usize, const OUT: usize>: Copy + Sync {
     fn apply<S: Simd>(values: [Vector<S>; IN]) -> [Vector<S>; OUT];
 }
 
