@@ -5,6 +5,7 @@
 
 use rayon::prelude::*;
 
+use super::ahead::Ahead;
 use super::buffer::Interleaved;
 use super::matmul::{Matrix, Panels, Target, multiply, product};
 use super::simd::*;
@@ -119,10 +120,11 @@ impl<'a> Line<'a> {
         } else {
             (&mut **result, self.stride)
         };
+        let ahead = if whole { Ahead::after([&cells[..self.pass.cols * width], rows]) } else { Ahead::default() };
         let parts = rows.chunks_exact_mut(self.pass.rows / 2 * stride);
         for ((matrix, values), part) in self.matrices().into_iter().zip([&**sums, &**differences]).zip(parts) {
             let half = Panels { values, cols: width, row_stride: self.stride, panel_stride: LANES };
-            multiply(matrix, half, Target::set(part, stride));
+            multiply(matrix, half, Target::set(part, stride).fetching(&ahead));
         }
         for (row, values) in result.chunks_exact(self.stride).enumerate().filter(|_| !whole) {
             // SAFETY: as above.
@@ -139,9 +141,13 @@ impl<'a> Line<'a> {
         scratch: &mut [Buffer; 3],
     ) {
         let (Block { origin, width }, kept) = (block, self.pass.rows / 2);
+        let len = if width == self.rest { self.pass.cols * width } else { 0 };
+        // SAFETY: the block is this task's.
+        let ahead =
+            Ahead::after([addend.map_or(&[], |addend| &addend[origin..][..len]), unsafe { cells.part(origin, len) }]);
         for (part, (matrix, half)) in self.matrices().into_iter().zip(&mut *scratch).enumerate() {
             let modes = Matrix::strided(&modes[part * kept * self.rest..], kept, width, self.rest);
-            product(matrix.transposed(), modes, Target::set(half, self.stride));
+            product(matrix.transposed(), modes, Target::set(half, self.stride).fetching(&ahead));
         }
         let halves = scratch[0].chunks_exact(self.stride).zip(scratch[1].chunks_exact(self.stride));
         vectorised!(simd => for (row, (even, odd)) in halves.enumerate() {

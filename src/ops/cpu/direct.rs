@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::activation::{activate, activate_with_slopes};
+use super::ahead::Ahead;
 use super::buffer::Interleaved;
 use super::conv::{add_column_sums, add_parts};
 use super::kernel::{Operands, Totals, Wanted};
@@ -66,6 +67,11 @@ impl Rows {
     }
 }
 
+/// The part of a field like the input that these rows read, if it is their own cells.
+fn own_rows<'a>(conv: &Conv, field: &'a [f32], first: usize, count: usize) -> &'a [f32] {
+    if conv.is_pointwise() && !field.is_empty() { &field[first * conv.inputs..][..count * conv.inputs] } else { &[] }
+}
+
 pub fn forward(conv: &Conv, operands: Operands, addend: Option<&[f32]>) -> Buffer {
     let Operands { input, weight, bias, prepared, products } = operands;
     let (rows, cols, outputs) = (Rows::new(conv), conv.taps() * conv.inputs, conv.outputs);
@@ -78,10 +84,18 @@ pub fn forward(conv: &Conv, operands: Operands, addend: Option<&[f32]>) -> Buffe
     output.par_chunks_mut(block * outputs).enumerate().for_each_init(
         || scratch(cols),
         |scratch, (index, y)| {
-            let rows = rows.read(input, cols, index * block, y.len() / outputs, scratch);
+            let (first, count) = (index * block, y.len() / outputs);
+            let ahead = Ahead::after([
+                own_rows(conv, input, first, count),
+                y,
+                addend.map_or(&[], |addend| &addend[first * outputs..][..y.len()]),
+            ]);
+            let rows = rows.read(input, cols, first, count, scratch);
             match few {
                 true => dot_products(rows, &weight, y),
-                false => products.multiply(rows, Panels::packed(&weight, outputs), Target::set(y, outputs)),
+                false => {
+                    products.multiply(rows, Panels::packed(&weight, outputs), Target::set(y, outputs).fetching(&ahead))
+                }
             }
             if !bias.is_empty() {
                 vectorised!(simd => for y in y.chunks_exact_mut(outputs) {
@@ -95,7 +109,7 @@ pub fn forward(conv: &Conv, operands: Operands, addend: Option<&[f32]>) -> Buffe
                 });
             }
             if let Some(addend) = addend {
-                accumulate(y, &addend[index * block * outputs..]);
+                accumulate(y, &addend[first * outputs..]);
             }
         },
     );
@@ -120,27 +134,37 @@ pub fn backward(conv: &Conv, operands: Operands, grad: &[f32], totals: Totals, w
         let (mut scratch, mut slopes) = (scratch(cols), scratch(if conv.is_pointwise() { cols } else { 0 }));
         for (block, dy) in dy.chunks(BLOCK * outputs).enumerate() {
             let (first, count) = (part * part_rows + block * BLOCK, dy.len() / outputs);
+            // SAFETY: no other part has these rows.
+            let dx = if transposed.is_some() { unsafe { shared.part(first * cols, count * cols) } } else { &mut [] };
+            let (x, earlier) =
+                (own_rows(conv, input, first, count), own_rows(conv, wanted.earlier().unwrap_or(&[]), first, count));
+            let ahead = Ahead::after([dy, x, dx, earlier]);
             add_column_sums(dy, &mut db);
             let x = if conv.before == Activation::Identity {
                 rows.read(input, cols, first, count, &mut scratch)
             } else {
-                activate_with_slopes(conv.before, &input[first * cols..][..count * cols], &mut scratch, &mut slopes);
+                activate_with_slopes(conv.before, x, &mut scratch, &mut slopes);
                 Matrix::new(&scratch, count, cols)
             };
             let dy = Matrix::new(dy, count, outputs);
             let (left, right, row_stride) = if few { (dy, x, cols) } else { (x, dy, outputs) };
-            products.product(left.transposed(), right, Target { values: &mut dw, row_stride, add: block > 0 });
+            products.product(
+                left.transposed(),
+                right,
+                Target::set(&mut dw, row_stride).adding(block > 0).fetching(&ahead),
+            );
 
             let Some(transposed) = &transposed else { continue };
-            // SAFETY: no other part has these rows.
-            let dx = unsafe { shared.part(first * cols, count * cols) };
-            products.multiply(dy, Panels::packed(transposed, cols), Target::set(dx, cols));
+
+            products.multiply(dy, Panels::packed(transposed, cols), Target::set(dx, cols).fetching(&ahead));
             if conv.before != Activation::Identity {
                 vectorised!(simd => for start in starts(dx.len()) {
                     store(load(simd, dx, start) * load(simd, &slopes, start), dx, start);
                 });
             }
-            earlier.flatten().inspect(|earlier| accumulate(dx, &earlier[first * cols..]));
+            if !earlier.is_empty() {
+                accumulate(dx, earlier);
+            }
         }
         [if few { Matrix::new(&dw, outputs, cols).transposed().to_rows() } else { dw }, db]
     });

@@ -6,6 +6,7 @@
 use fearless_simd::f32x4;
 
 use super::Buffer;
+use super::ahead::Ahead;
 use super::simd::*;
 
 /// Rows of the block of sums that stays in registers.
@@ -140,11 +141,20 @@ pub struct Target<'a> {
     pub values: &'a mut [f32],
     pub row_stride: usize,
     pub add: bool,
+    pub ahead: Option<&'a Ahead>,
 }
 
 impl<'a> Target<'a> {
     pub fn set(values: &'a mut [f32], row_stride: usize) -> Self {
-        Self { values, row_stride, add: false }
+        Self { values, row_stride, add: false, ahead: None }
+    }
+
+    pub fn adding(self, add: bool) -> Self {
+        Self { add, ..self }
+    }
+
+    pub fn fetching(self, ahead: &'a Ahead) -> Self {
+        Self { ahead: Some(ahead), ..self }
     }
 }
 
@@ -235,7 +245,12 @@ pub fn blocks<S: Simd, M: MultiplyAdd>(simd: S, wide: bool, a: Matrix, b: Panels
                 let values = &b.values[skipped * b.row_stride + panel * b.panel_stride..];
                 let b = Panels { values, cols: (together * LANES).min(b.cols - panel * LANES), ..b };
                 let values = &mut target.values[first_row * target.row_stride + panel * LANES..];
-                let target = Target { values, row_stride: target.row_stride, add: target.add || skipped > 0 };
+                let target = Target {
+                    values,
+                    row_stride: target.row_stride,
+                    add: target.add || skipped > 0,
+                    ahead: target.ahead,
+                };
                 match b.cols.div_ceil(LANES) {
                     4 if wide => strips::<S, M, 4>(simd, block, b, target),
                     3 if wide => strips::<S, M, 3>(simd, block, b, target),
@@ -256,6 +271,9 @@ fn native_lanes<S: Simd>(_: S) -> usize {
 fn strips<S: Simd, M: MultiplyAdd, const PANELS: usize>(simd: S, a: Matrix, b: Panels, mut target: Target) {
     let mut row = 0;
     while row < a.rows {
+        if let Some(ahead) = target.ahead {
+            ahead.fetch(PANELS * (a.cols / 4 + 2));
+        }
         // Two strips of four keep the FMA units busier than one of six and one of two.
         row += match a.rows - row {
             1 => strip::<S, M, 1, PANELS>(simd, a, b, &mut target, row),
@@ -291,6 +309,18 @@ fn strip<S: Simd, M: MultiplyAdd, const ROWS: usize, const PANELS: usize>(
             }
         }
         (left, right) = (left.wrapping_add(a.col_stride), right.wrapping_add(b.row_stride));
+    }
+    if b.cols == PANELS * LANES {
+        // With one test of the bounds, the sums go straight from their registers.
+        let values = &mut target.values[first * target.row_stride..][..(ROWS - 1) * target.row_stride + b.cols];
+        for index in 0..ROWS * PANELS {
+            let offset = index / PANELS * target.row_stride + index % PANELS * LANES;
+            // SAFETY: `values` runs to the end of the last row's last panel.
+            let place: &mut [f32; LANES] = unsafe { &mut *values.as_mut_ptr().add(offset).cast() };
+            let sum = sums[index / PANELS][index % PANELS];
+            if target.add { sum + Vector::load_array_ref(simd, place) } else { sum }.store_array(place);
+        }
+        return ROWS;
     }
     for (row, sums) in sums.into_iter().enumerate() {
         let values = &mut target.values[(first + row) * target.row_stride..][..b.cols];
@@ -335,7 +365,7 @@ mod tests {
                         + (0..depth).map(|term| at(a, row, term) * at(b, term, col)).sum::<f32>();
                 }
             }
-            let (packed, target) = (pack_stacked(&[b]), Target { values: &mut actual, row_stride: cols + 3, add });
+            let (packed, target) = (pack_stacked(&[b]), Target::set(&mut actual, cols + 3).adding(add));
             vectorised!(simd => blocks::<_, Fused>(simd, wide, a, Panels::packed(&packed, cols), target));
             assert_close(&actual, &expected, 2e-6, "product");
         });

@@ -4,6 +4,7 @@
 //! on the number of threads or on timing.
 
 mod activation;
+mod ahead;
 mod buffer;
 mod cells;
 mod conv;

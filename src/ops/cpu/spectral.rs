@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
+use super::ahead::Ahead;
 use super::buffer::Interleaved;
 use super::matmul::{Matrix, Target, product};
 use super::simd::*;
@@ -100,7 +101,8 @@ impl Kernel for Spectral {
             || (self.scratch(inputs), self.scratch(2 * outputs)),
             |(x, products), (mode, weight)| {
                 let x = self.read_mode(&spectrum, mode, inputs, x);
-                product(x, Matrix::new(weight, inputs, 2 * outputs), Target::set(products, 2 * outputs));
+                let ahead = Ahead::after([weight]);
+product(x, Matrix::new(weight, inputs, 2 * outputs), Target::set(products, 2 * outputs).fetching(&ahead));
                 vectorised!(simd => for (sample, products) in products.chunks_exact(4 * outputs).enumerate() {
                     let [re_re, re_im, im_re, im_im] = [0, 1, 2, 3].map(|part| &products[part * outputs..]);
                     // SAFETY: this task alone has this mode of each row.
@@ -140,13 +142,17 @@ impl Kernel for Spectral {
                         part.iter_mut().zip(values).for_each(|(part, value)| *part = sign * value);
                     }
                 }
-                let products = Matrix::new(products, self.rows(), 2 * outputs);
+                let (products, ahead) = (Matrix::new(products, self.rows(), 2 * outputs), Ahead::after([dw, weight]));
                 product(
                     self.read_mode(spectrum, mode, inputs, x).transposed(),
                     products,
-                    Target { values: dw, row_stride: 2 * outputs, add: true },
+                    Target::set(dw, 2 * outputs).adding(true).fetching(&ahead),
                 );
-                product(products, Matrix::new(weight, inputs, 2 * outputs).transposed(), Target::set(x, inputs));
+                product(
+                    products,
+                    Matrix::new(weight, inputs, 2 * outputs).transposed(),
+                    Target::set(x, inputs).fetching(&ahead),
+                );
                 for (row, dx) in x.chunks_exact(inputs).enumerate() {
                     // SAFETY: this task alone has this mode of each row.
                     unsafe { shared.part((row * self.modes + mode) * inputs, inputs) }.copy_from_slice(dx);

@@ -91,7 +91,7 @@ impl Step<'_> {
         factor.iter_mut().for_each(|x| *x *= -rate);
         let factor = Matrix::new(&factor, side, side);
         let (left, right) = if rows >= cols { (x, factor) } else { (factor, x) };
-        product(left, right, Target { values: value, row_stride: cols, add: true });
+        product(left, right, Target::set(value, cols).adding(true));
     }
 }
 

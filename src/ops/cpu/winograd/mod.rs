@@ -18,6 +18,7 @@ use rayon::prelude::*;
 use self::stages::{Finish, Stages};
 use self::tiling::{Cells, Part, Side};
 use self::transform::{Input, OutputTransposed};
+use super::ahead::Ahead;
 use super::buffer::Interleaved;
 use super::conv::{add_column_sums_shared, add_parts};
 use super::kernel::{Operands, Totals, Wanted};
@@ -96,8 +97,13 @@ pub fn forward(conv: &Conv, operands: Operands, addend: Option<&[f32]>) -> Buffe
             let tiles = stages.gather(Input, input, 0..inputs, &read, batch.clone());
             let mut sums = stages.by_point(batch.len(), channels.len());
             stages.share(sums.points().enumerate()).for_each(|(point, sums)| {
+                let (ahead, sums) = (Ahead::after([sums.0]), Target::set(sums.0, sums.1));
                 // The way back magnifies rounding several times over. A gradient can bear that, but not a prediction.
-                multiply(tiles.matrix(point), stages.weight_panels(&weights, inputs, point, channels), sums);
+                multiply(
+                    tiles.matrix(point),
+                    stages.weight_panels(&weights, inputs, point, channels),
+                    sums.fetching(&ahead),
+                );
             });
             // SAFETY: no other task has these channels of these tiles.
             unsafe { stages.scatter(&sums, &finish, channels.start, batch) };
@@ -128,14 +134,20 @@ pub fn backward(conv: &Conv, operands: Operands, grad: &[f32], totals: Totals, w
             let tiles = stages.gather(OutputTransposed, input, channels.clone(), &own, batch.clone());
             let (mut sums, add) = (stages.by_point(batch.len(), channels.len()), batch.start > task.tiles.start);
             stages.share(sums.points().zip(turned_grad.points()).enumerate()).for_each(|(point, (sums, total))| {
+                let ahead = Ahead::after([sums.0, total.0]);
+                let (sums, total) = (Target::set(sums.0, sums.1), Target::set(total.0, total.1));
                 if let Some(turned) = &turned {
                     products.multiply(
                         grads.matrix(point),
                         stages.weight_panels(turned, outputs, point, channels),
-                        sums,
+                        sums.fetching(&ahead),
                     );
                 }
-                products.multiply(tiles.matrix(point).transposed(), grads.panels(point), Target { add, ..total });
+                products.multiply(
+                    tiles.matrix(point).transposed(),
+                    grads.panels(point),
+                    total.adding(add).fetching(&ahead),
+                );
             });
             if turned.is_some() {
                 // SAFETY: no other task has these channels of these tiles.

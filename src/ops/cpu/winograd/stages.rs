@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::tiling::{Cells, REPEATED};
 use super::transform::{Line, Output, Transformer, Weight, WeightTransposed};
 use crate::ops::cpu::buffer::Interleaved;
-use crate::ops::cpu::matmul::{Matrix, Panels, Target};
+use crate::ops::cpu::matmul::{Matrix, Panels};
 use crate::ops::cpu::simd::*;
 use crate::ops::cpu::{Buffer, Conv};
 
@@ -38,10 +38,10 @@ impl PointMatrices {
         Panels { values: &self.values[point * self.point_stride..], cols, row_stride, panel_stride: LANES }
     }
 
-    /// Each point's matrix, of those that `by_point` made.
-    pub fn points(&mut self) -> impl IndexedParallelIterator<Item = Target<'_>> {
+    /// Each point's matrix, of those that `by_point` made, with its rows' stride.
+    pub fn points(&mut self) -> impl IndexedParallelIterator<Item = (&mut [f32], usize)> {
         let row_stride = self.row_stride;
-        self.values.par_chunks_mut(self.point_stride).map(move |values| Target::set(values, row_stride))
+        self.values.par_chunks_mut(self.point_stride).map(move |values| (values, row_stride))
     }
 }
 
