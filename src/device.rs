@@ -108,8 +108,8 @@ impl Chosen {
         let (weights, value) = (4.0 * COPIES * parameters as f64, self.format.dtype().size() as f64);
         match self.limits {
             None => {
-                let enough =
-                    (CPU_PASS_BYTES * sysinfo::System::physical_core_count().unwrap_or(2).max(2) as f64).max(weights);
+                let enough = (CPU_PASS_BYTES * sysinfo::System::physical_core_count().unwrap_or(2).max(2) as f64)
+                    .max(2.0 * weights);
                 ((0.5 * memory::total_bytes() as f64 - weights).min(enough) / (value * kept)) as usize
             }
             Some((memory, _)) => {
