@@ -121,7 +121,7 @@ impl Chosen {
     }
 }
 
-fn cpu() -> Chosen {
+pub fn cpu() -> Chosen {
     Chosen {
         device: Device::flex(),
         name: format!("the CPU ({} threads)", rayon::current_num_threads()),

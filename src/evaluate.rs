@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::data::{Clip, Dataset, Normalisation};
+use crate::data::{Clip, Dataset, FrameId, Scaling};
 use crate::metrics::{Scores, compare};
 use crate::model::{Emulator, Model, Network, Part};
 use crate::ops::{self, Field};
@@ -35,7 +35,7 @@ pub enum Predictor<'a> {
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub data: &'a Dataset,
-    pub normalisation: &'a Normalisation,
+    pub scaling: Scaling<'a>,
 }
 
 /// The predictions of one step for consecutive clips.
@@ -47,13 +47,17 @@ pub struct Predicted {
     pub frames: Vec<f32>,
 }
 
+pub fn frames_at(clips: &[Clip], step: usize) -> Vec<FrameId> {
+    clips.iter().map(|clip| clip.at(step)).collect()
+}
+
 impl Source<'_> {
-    /// Predicts `steps` frames after each clip's first, handing them over as they come. Returns the seconds that predicting took.
+    /// Predicts `steps` frames after each clip's first, or as many as its batch's longest has, handing them over as they come. Returns the seconds that predicting took.
     pub fn predict(
         &self,
         predictor: Predictor,
         clips: &[Clip],
-        steps: usize,
+        steps: Option<usize>,
         mut receive: impl FnMut(Predicted) -> Result<()>,
     ) -> Result<f64> {
         let batch = match predictor {
@@ -72,9 +76,9 @@ impl Source<'_> {
                         |field| self.physical(model.part(Part::Decoder, model.part(Part::Encoder, field)));
                     Box::new((1..).map(move |step| self.field(model, clips, step).map(reconstruct)))
                 }
-                Predictor::Persistence => Box::new(std::iter::repeat(self.data.read_step(clips, 0)?).map(Ok)),
+                Predictor::Persistence => Box::new(std::iter::repeat(self.persistent(clips)?).map(Ok)),
             };
-            for (step, frames) in (1..=steps).zip(frames) {
+            for (step, frames) in (1..=steps.unwrap_or(Clip::longest(clips) - 1)).zip(frames) {
                 let (frames, clock) = (frames?, Instant::now());
                 receive(Predicted { first: index * batch, step, frames })?;
                 receiving += clock.elapsed().as_secs_f64();
@@ -84,42 +88,51 @@ impl Source<'_> {
     }
 
     fn field(&self, model: &Model, clips: &[Clip], step: usize) -> Result<Field> {
-        let mut values = self.data.read_step(clips, step)?;
-        self.normalisation.apply(&mut values);
-        Ok(model.network.input.field(values, &model.device()))
+        let input = |index: usize, frame| self.scaling.input(frame, &self.data.parameters[clips[index].trajectory]);
+        Ok(model.network.input.field(self.data.map_frames(&frames_at(clips, step), input)?.concat(), &model.device()))
     }
 
     fn physical(&self, field: Field) -> Vec<f32> {
-        let mut values = ops::values(field);
-        self.normalisation.undo(&mut values);
-        values
+        let width = field.dims()[4];
+        self.scaling.output(ops::values(field), width)
     }
 
-    /// Scores every frame but the first of equally long clips. Also returns the seconds that predicting took.
+    /// The first frames. Like the models, it takes the mean for a cell that is missing there.
+    fn persistent(&self, clips: &[Clip]) -> Result<Vec<f32>> {
+        let (mut frames, mean) = (self.data.read_fields(&frames_at(clips, 0))?, &self.scaling.normalisation.mean);
+        let cells = frames.iter_mut().zip(mean[..self.data.layout.channels()].iter().cycle());
+        cells.filter(|(value, _)| value.is_nan()).for_each(|(value, &mean)| *value = mean as f32);
+        Ok(frames)
+    }
+
+    /// Scores every frame but the first of each clip. Also returns the seconds that predicting took.
     pub fn score(
         &self,
         predictor: Predictor,
         clips: &[Clip],
         mut on_step: impl FnMut(f64) -> Result<()>,
     ) -> Result<(Scores, f64)> {
-        let (len, channels, steps) = (self.data.layout.frame_len(), self.data.layout.channels(), clips[0].frames - 1);
+        let (len, channels, mut clips) = (self.data.layout.frame_len(), self.data.layout.channels(), clips.to_vec());
+        // So that the clips of a batch end at about the same step.
+        clips.sort_by_key(|clip| std::cmp::Reverse(clip.frames));
+        let total: usize = clips.iter().map(|clip| clip.frames - 1).sum();
         let (mut compared, mut done) = (vec![Vec::new(); clips.len()], 0);
-        let seconds = self.predict(predictor, clips, steps, |Predicted { first, step, frames }| {
-            let batch = first..first + frames.len() / len;
-            let truth = self.data.read_step(&clips[batch.clone()], step)?;
+        let seconds = self.predict(predictor, &clips, None, |Predicted { first, step, frames }| {
+            let batch = first..first + clips[first..][..frames.len() / len].partition_point(|clip| step < clip.frames);
+            let truth = self.data.read_fields(&frames_at(&clips[batch.clone()], step))?;
             done += batch.len();
             (&mut compared[batch], frames.par_chunks(len), truth.par_chunks(len))
                 .into_par_iter()
                 .for_each(|(steps, prediction, truth)| steps.push(compare(prediction, truth, channels)));
-            on_step(done as f64 / (clips.len() * steps) as f64)
+            on_step(done as f64 / total as f64)
         })?;
         Ok((Scores::new(&compared), seconds))
     }
 
     /// The relative L2 error on a fixed, evenly spread part of the validation clips.
     pub fn validate(&self, predictor: Predictor, clips: &[Clip]) -> Result<f64> {
-        let frames = clips[0].frames.min(VALIDATION_FRAMES);
         let windows = clips.iter().flat_map(|&clip| {
+            let frames = clip.frames.min(VALIDATION_FRAMES);
             (0..clip.frames / frames).map(move |window| Clip { start: clip.start + window * frames, frames, ..clip })
         });
         let windows: Vec<Clip> = windows.collect();

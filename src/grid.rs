@@ -25,7 +25,7 @@ impl Boundary {
 }
 
 /// A regular 2D or 3D grid.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grid {
     pub shape: Vec<usize>,
     pub boundary: Vec<Boundary>,

@@ -13,14 +13,20 @@ pub struct Comparison {
     variance: f64,
 }
 
-/// Compares each channel of two `[cell, channel]` frames.
+/// Compares each channel of two `[cell, channel]` frames, in the cells where the truth is not missing.
 pub fn compare(prediction: &[f32], truth: &[f32], channels: usize) -> Vec<Comparison> {
-    let cells = (truth.len() / channels) as f64;
     let of_channel = |channel: usize| {
         let pairs = || {
-            prediction.iter().zip(truth).skip(channel).step_by(channels).map(|(&p, &t)| (f64::from(p), f64::from(t)))
+            prediction
+                .iter()
+                .zip(truth)
+                .skip(channel)
+                .step_by(channels)
+                .filter(|(_, t)| !t.is_nan())
+                .map(|(&p, &t)| (f64::from(p), f64::from(t)))
         };
-        let (errors, sum) = pairs().fold((0.0, 0.0), |(errors, sum), (p, t)| (errors + (p - t).powi(2), sum + t));
+        let (errors, sum, cells) = pairs()
+            .fold((0.0, 0.0, 0.0), |(errors, sum, cells), (p, t)| (errors + (p - t).powi(2), sum + t, cells + 1.0));
         let mean = sum / cells;
         let variance = pairs().map(|(_, t)| (t - mean).powi(2)).sum::<f64>() / cells;
         Comparison { squared_error: errors / cells, squared_truth: variance + mean * mean, variance }
@@ -38,13 +44,13 @@ pub struct Scores {
 }
 
 impl Scores {
-    /// From comparisons as `[trajectory][step][channel]`.
+    /// From comparisons as `[trajectory][step][channel]`. A step is scored on the trajectories that reach it.
     pub fn new(trajectories: &[Vec<Vec<Comparison>>]) -> Self {
-        let (steps, channels) = (trajectories[0].len(), trajectories[0][0].len());
+        let (steps, channels) = (trajectories.iter().map(Vec::len).max().unwrap_or(0), trajectories[0][0].len());
         let over = |first: usize, count: usize| {
-            let blocks = trajectories
-                .iter()
-                .flat_map(|steps| (0..channels).map(move |channel| (&steps[first..first + count], channel)));
+            let blocks = trajectories.iter().filter(|steps| first < steps.len()).flat_map(|steps| {
+                (0..channels).map(move |channel| (&steps[first..steps.len().min(first + count)], channel))
+            });
             mean(blocks.map(|(steps, channel)| relative_l2(steps.iter().map(|step| step[channel]))))
         };
         let all = trajectories.iter().flatten().flatten();
@@ -104,6 +110,14 @@ mod tests {
         let result = scores(&[&[(&[9.0, 12.0], &[6.0, 12.0]), (&[4.0, 0.0], &[8.0, 5.0])]], 2);
         assert!((result.rel_l2 - (0.5 + 5.0 / 13.0) / 2.0).abs() < 1e-12);
         assert_eq!(result.rel_l2_by_step, [0.25, 0.75]);
+    }
+
+    #[test]
+    fn missing_cells_and_ended_trajectories_are_left_out() {
+        let result =
+            scores(&[&[(&[9.0, 3.0], &[f32::NAN, 2.0])], &[(&[1.0, 1.0], &[1.0, 1.0]), (&[0.0, 0.0], &[1.0, 1.0])]], 1);
+        assert_eq!(result.rel_l2_by_step, [0.25, 1.0]);
+        assert!((result.rel_l2 - (0.5 + 0.5_f64.sqrt()) / 2.0).abs() < 1e-12);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::config::{Config, Stage, Strategy};
-use crate::data::{Layout, Normalisation, Split};
+use crate::data::{Channels, Context as DataContext, Layout, Normalisation, Scaling, Split};
 use crate::files;
 
 /// Files of every released version must stay readable: a new field of `Record` or `Config` needs a serde default.
@@ -26,7 +26,20 @@ pub struct DataRecord {
     pub fingerprint: String,
     pub layout: Layout,
     pub split: Split,
+    /// Of the fields and the static fields.
     pub normalisation: Normalisation,
+    #[serde(default)]
+    pub context: DataContext,
+}
+
+impl DataRecord {
+    pub fn scaling(&self) -> Scaling<'_> {
+        Scaling {
+            channels: Channels::of(&self.layout, self.context.masked),
+            normalisation: &self.normalisation,
+            context: &self.context,
+        }
+    }
 }
 
 /// Everything about a stage but its arrays.
@@ -70,6 +83,8 @@ impl Record {
             "data": {
                 "time_stride": data.time_stride,
                 "fields": layout.fields,
+                "static": layout.statics,
+                "parameters": layout.parameters,
                 "boundary": layout.grid.boundary,
                 "symmetries": layout.symmetries,
                 "validation_fraction": data.validation_fraction,

@@ -9,6 +9,8 @@ use crate::config::{Assignment, Stage};
 
 const EXAMPLES: &str = "Examples:
   latentpde run ns2d-quick
+  latentpde inspect my.nc
+  latentpde run my.nc
   latentpde run my.npy --set data.axes=\"n t x y\"
   latentpde rollout runs/ns2d-quick --steps 30 --output prediction.npy";
 
@@ -31,8 +33,15 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct ConfigArgument {
-    /// A preset (ns2d-quick, ns2d-paper, smoke3d-quick, smoke3d-paper), a TOML file, or a .npy file of data
+    /// A preset (ns2d-quick, ns2d-paper, smoke3d-quick, smoke3d-paper), a TOML file, or a source of data: a file, a folder or a quoted pattern
     pub config: PathBuf,
+}
+
+fn parameter(text: &str) -> Result<(String, f64), &'static str> {
+    let parsed = text
+        .split_once('=')
+        .and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse::<f64>().ok()?)));
+    parsed.filter(|(_, value)| value.is_finite()).ok_or("write it as NAME=NUMBER, such as viscosity=2e-4")
 }
 
 #[derive(Subcommand)]
@@ -52,7 +61,7 @@ pub enum Command {
         /// How many frames to predict
         #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000_000))]
         steps: usize,
-        /// The .npy file to write
+        /// The file to write: .npy, .h5, .nc, .zarr or, for ParaView, .pvd
         #[arg(long, value_name = "FILE")]
         output: PathBuf,
         /// The trajectories to start from [default: the test split]
@@ -61,6 +70,9 @@ pub enum Command {
         /// The frame to start from
         #[arg(long, value_name = "K", default_value_t = 0)]
         start: usize,
+        /// Predict with this value of a parameter that the run was conditioned on (repeatable)
+        #[arg(long = "parameter", value_name = "NAME=VALUE", value_parser = parameter)]
+        parameters: Vec<(String, f64)>,
         /// Use the FNO instead of the latent model
         #[arg(long)]
         fno: bool,
@@ -88,6 +100,18 @@ pub enum Command {
         /// Score on all of this instead of the test split
         #[arg(long, value_name = "SOURCE")]
         data: Option<PathBuf>,
+    },
+    /// Show how a source will be read, and what is odd about it
+    Inspect {
+        /// A file, a folder or a quoted pattern; or a config, for its data
+        source: PathBuf,
+    },
+    /// Write a source as it is read: in physical units, with NaN in missing cells
+    Convert {
+        /// A file, a folder or a quoted pattern; or a config, for its data
+        source: PathBuf,
+        /// The file to write: .npy, .h5, .nc, .zarr or, for ParaView, .pvd
+        file: PathBuf,
     },
     /// List the devices
     Devices {

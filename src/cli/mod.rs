@@ -2,6 +2,7 @@
 
 mod arguments;
 mod devices;
+mod inspection;
 mod tables;
 mod terminal;
 
@@ -110,6 +111,18 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
             let table = toml::Table::try_from(&experiment.config)?;
             Ok(Output { text: toml::to_string(&table)?, json: json!(table) })
         }
+        Command::Inspect { source } => {
+            let request = Request::load(source, sets)?;
+            let found = threads::with_pool(request.config.threads, || request.inspect(progress))?;
+            Ok(Output { text: inspection::describe(&found), json: json!(found) })
+        }
+        Command::Convert { source, file } => {
+            let request = Request::load(source, sets)?;
+            Ok(written(
+                file,
+                &threads::with_pool(request.config.threads, || request.convert(file, overwrite, progress))?,
+            ))
+        }
         Command::Eval { run, data } => {
             let run = TrainedRun::open(run, sets)?;
             on_device(&run.config, |device| evaluate(&run, data.as_deref(), device, progress))
@@ -124,7 +137,7 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
             })
         }
         &Command::Devices { check } => devices::list(sets, check, progress),
-        &Command::Rollout { ref run, steps, ref output, ref input, start, fno, resnet } => {
+        &Command::Rollout { ref run, steps, ref output, ref input, start, ref parameters, fno, resnet } => {
             let stage = if fno {
                 Stage::Fno
             } else if resnet {
@@ -134,7 +147,7 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
             };
             let (run, request) = (
                 TrainedRun::open(run, sets)?,
-                RolloutRequest { input: input.as_deref(), start, steps, output, stage, overwrite },
+                RolloutRequest { input: input.as_deref(), start, steps, output, stage, parameters, overwrite },
             );
             on_device(&run.config, |device| Ok(written(output, &run.rollout(&request, &device.device, progress)?)))
         }

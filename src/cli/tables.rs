@@ -48,14 +48,7 @@ pub fn comparison(Comparison { reports, plot }: &Comparison) -> String {
 
 pub fn scores(report: &Report, folder: &Path) -> String {
     let table = table(SCORE_HEADER, report.models.iter().map(|entry| score_row(entry.name.into(), entry)));
-    let baseline = report.models.last().map_or(f64::INFINITY, |persistence| persistence.scores.rel_l2);
-    let losers = report
-        .models
-        .iter()
-        .filter(|entry| entry.cost.is_some() && (entry.scores.rel_l2.is_nan() || entry.scores.rel_l2 >= baseline));
-    let verdicts: String = losers
-        .map(|entry| format!("\nThe {} model is no better than persistence; give it more data or time.", entry.name))
-        .collect();
+    let verdicts: String = report.verdicts().map(|verdict| format!("\n{verdict}")).collect();
     format!(
         "{table}\n{verdicts}\nSteps scored: {}. Trajectories: {}. The pictures are in {}.",
         report.steps,

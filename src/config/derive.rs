@@ -1,8 +1,8 @@
 //! The defaults, with every size derived from the data's shape.
 
 use super::{
-    Advection, Attention, Autoencoder, Config, Data, DeviceChoice, Fno, Generate, Levels, Loss, OneOrEach, Optimizer,
-    Precision, Problem, Propagator, Resnet, Schedule, Strategy, Style, Train,
+    Advection, Attention, Autoencoder, Config, Data, DeviceChoice, Drawn, Fno, Generate, Levels, Loss, OneOrEach,
+    Optimizer, Precision, Problem, Propagator, Resnet, Schedule, Strategy, Style, Train,
 };
 use crate::grid::{Boundary, Grid};
 
@@ -42,7 +42,12 @@ impl Config {
                 path: format!("data/{name}.npy").into(),
                 axes: None,
                 fields: None,
+                statics: None,
+                mask: None,
+                parameters: None,
+                files: None,
                 time_stride: 1,
+                space_stride: OneOrEach::All(1),
                 boundary: None,
                 symmetries: None,
                 validation_fraction: 0.1,
@@ -166,7 +171,8 @@ impl Generate {
             grid,
             solver_grid: None,
             initial: None,
-            viscosity,
+            viscosity: Drawn::Fixed(viscosity),
+            buoyancy: None,
             cfl: 2.0,
             cell: smoke.then_some(0.125),
             advection: smoke.then_some(Advection::Maccormack),

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 
-use super::{Config, Generate, Levels, OneOrEach, Problem, Stage, Train};
+use super::{Config, Drawn, Generate, Levels, OneOrEach, Problem, Stage, Train};
 
 const WIDTH: RangeInclusive<usize> = 1..=16_384;
 const BLOCKS: RangeInclusive<usize> = 0..=256;
@@ -36,6 +36,7 @@ impl Config {
         ensure!(!self.run.as_os_str().is_empty(), "run is empty; name a folder");
         within("threads", [self.threads], 0..=4096)?;
         within("data.time_stride", [data.time_stride], 1..=1_000_000)?;
+        within("data.space_stride", each(&data.space_stride), 1..=1_000_000)?;
         within("data.validation_fraction", [data.validation_fraction], 0.0..=0.45)?;
         within("data.test_fraction", [data.test_fraction], 0.0..=0.45)?;
         self.generate.iter().try_for_each(Generate::check_limits)?;
@@ -87,8 +88,9 @@ impl Generate {
             Problem::Smoke3d => ("smoke3d", &[64; 3][..]),
         };
         ensure!(
-            self.problem == Problem::Smoke3d || (self.cell.is_none() && self.advection.is_none()),
-            "generate.cell and generate.advection are for smoke3d, but generate.problem is {name}"
+            self.problem == Problem::Smoke3d
+                || (self.cell.is_none() && self.advection.is_none() && self.buoyancy.is_none()),
+            "generate.cell, generate.advection and generate.buoyancy are for smoke3d, but generate.problem is {name}"
         );
         within("generate.cell", self.cell, 1e-3..=1e6)?;
         for (key, grid) in [("generate.grid", Some(&self.grid)), ("generate.solver_grid", self.solver_grid.as_ref())] {
@@ -97,7 +99,13 @@ impl Generate {
             ensure!(axes == needed, "{key} has {axes} axes, but {name} needs {needed}, such as {example:?}");
             within(key, grid.iter().copied(), AXIS)?;
         }
-        within("generate.viscosity", [self.viscosity], 0.0..=1e3)?;
+        let ([low, high], buoyancy) = (self.viscosity.ends(), self.buoyancy.map(Drawn::ends));
+        within("generate.viscosity", [low, high], 0.0..=1e3)?;
+        ensure!(
+            low == high || low.min(high) > 0.0,
+            "generate.viscosity is drawn evenly in its logarithm, so a range cannot reach 0"
+        );
+        within("generate.buoyancy", buoyancy.into_iter().flatten(), -1e3..=1e3)?;
         within("generate.cfl", [self.cfl], 1e-3..=1e3)
     }
 }

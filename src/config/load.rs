@@ -16,6 +16,9 @@ const PRESETS: [(&str, &str); 4] = [
     ("smoke3d-paper", include_str!("../../configs/smoke3d-paper.toml")),
 ];
 
+/// Lists of names, which people also write without the brackets.
+const NAME_LISTS: [&str; 3] = ["data.fields", "data.static", "data.parameters"];
+
 /// One `KEY=VALUE`.
 #[derive(Clone, Debug)]
 pub struct Assignment {
@@ -52,7 +55,12 @@ pub struct Overrides {
 impl Overrides {
     /// Reads `CONFIG`: a preset's name, a TOML file, or a data source.
     pub fn load(config: &Path, sets: &[Assignment]) -> Result<Self> {
-        let name = config.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        // A pattern is called after what is left of it, or else after its folder.
+        let mut stems = config
+            .ancestors()
+            .filter_map(Path::file_stem)
+            .map(|stem| stem.to_string_lossy().replace(['*', '?', '[', ']'], ""));
+        let name = stems.find(|stem| stem.contains(char::is_alphanumeric)).unwrap_or("data".into());
         let mut overrides = Self { name, assignments: Vec::new() };
         if let Some((_, text)) = PRESETS.iter().find(|(name, _)| config == Path::new(name)) {
             overrides.add_toml(text)?;
@@ -60,7 +68,8 @@ impl Overrides {
             let text = std::fs::read_to_string(config)
                 .with_context(|| format!("cannot read {} as UTF-8 text", config.display()))?;
             overrides.add_toml(&text).with_context(|| format!("in {}", config.display()))?;
-        } else if config.exists() || config.extension().is_some() {
+        } else if config.exists() || config.extension().is_some() || config.to_string_lossy().contains(['*', '?', '['])
+        {
             let value = config.to_str().context("the data's path must be valid Unicode")?.into();
             overrides.add(vec![Assignment { key: "data.path".into(), value }])?;
         } else {
@@ -115,6 +124,7 @@ impl Overrides {
             let slot = entry(&mut merged, key);
             *slot = match value {
                 Value::Number(number) if slot.is_string() => number.to_string().into(),
+                Value::String(names) if NAME_LISTS.contains(&key.as_str()) => names.split(',').map(str::trim).collect(),
                 _ => whole_numbers_as_integers(value),
             };
             if let Some(other) = rival(key) {

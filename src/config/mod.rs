@@ -73,11 +73,32 @@ pub struct Data {
     pub path: PathBuf,
     pub axes: Option<String>,
     pub fields: Option<Vec<String>>,
+    /// Fields that are given to the networks, and not predicted.
+    #[serde(rename = "static")]
+    pub statics: Option<Vec<String>>,
+    /// A variable that is not zero where cells are to be left out.
+    pub mask: Option<String>,
+    pub parameters: Option<Vec<String>>,
+    pub files: Option<Files>,
     pub time_stride: usize,
+    #[serde(default = "every_cell")]
+    pub space_stride: OneOrEach<usize>,
     pub boundary: Option<OneOrEach<Boundary>>,
     pub symmetries: Option<Symmetries>,
     pub validation_fraction: f64,
     pub test_fraction: f64,
+}
+
+fn every_cell() -> OneOrEach<usize> {
+    OneOrEach::All(1)
+}
+
+/// What a source's files are, where several hold the same variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Files {
+    Trajectories,
+    Time,
 }
 
 /// The transformations that turn one solution of the equations into another.
@@ -102,10 +123,28 @@ pub struct Generate {
     pub grid: Vec<usize>,
     pub solver_grid: Option<Vec<usize>>,
     pub initial: Option<PathBuf>,
-    pub viscosity: f64,
+    pub viscosity: Drawn,
+    pub buoyancy: Option<Drawn>,
     pub cfl: f64,
     pub cell: Option<f64>,
     pub advection: Option<Advection>,
+}
+
+/// One value, or a range from which each trajectory draws its own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a number, or a range such as [1e-4, 1e-3]")]
+pub enum Drawn {
+    Fixed(f64),
+    Between([f64; 2]),
+}
+
+impl Drawn {
+    pub fn ends(self) -> [f64; 2] {
+        match self {
+            Self::Fixed(value) => [value; 2],
+            Self::Between(ends) => ends,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

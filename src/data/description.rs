@@ -1,11 +1,13 @@
-//! The small JSON file that lets a `.npy` of ours be read back without settings.
+//! The small JSON file that lets what we write be read back without settings.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Layout;
 use crate::config::Symmetries;
 use crate::files;
 use crate::grid::Boundary;
@@ -14,6 +16,12 @@ use crate::grid::Boundary;
 pub struct Description {
     pub axes: String,
     pub fields: Vec<String>,
+    /// Channels after the fields.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub statics: Vec<String>,
+    /// With a value for each trajectory.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, Vec<f64>>,
     pub boundary: Vec<Boundary>,
     pub time_step: Option<f64>,
     #[serde(default)]
@@ -24,9 +32,33 @@ pub struct Description {
 }
 
 impl Description {
-    /// The axes of every array that we write.
-    pub fn written_axes(space: &[char]) -> String {
-        space.iter().fold("n t c".to_owned(), |axes, name| format!("{axes} {name}"))
+    /// Of the root of an HDF5 file or a Zarr store, which holds the same JSON.
+    pub const ATTRIBUTE: &str = "latentpde";
+
+    /// Of the fields of these trajectories. `parameters` is `[trajectory][parameter]`.
+    pub fn of(layout: &Layout, parameters: &[Vec<f64>], trajectories: &[usize], origin: Value) -> Self {
+        let values = |index: usize| trajectories.iter().map(|&trajectory| parameters[trajectory][index]).collect();
+        Self {
+            axes: layout.axis_names.iter().fold("n t c".to_owned(), |axes, name| format!("{axes} {name}")),
+            fields: layout.fields.clone(),
+            statics: Vec::new(),
+            parameters: layout
+                .parameters
+                .iter()
+                .enumerate()
+                .map(|(index, name)| (name.clone(), values(index)))
+                .collect(),
+            boundary: layout.grid.boundary.clone(),
+            time_step: layout.time_step,
+            symmetries: layout.symmetries,
+            origin,
+        }
+    }
+
+    /// A name as that of an array, which must not be a path.
+    pub fn variable_name(name: &str) -> String {
+        let name = name.replace(['/', '\\', '\0'], "_");
+        if name.is_empty() || name.starts_with('.') { format!("_{name}") } else { name }
     }
 
     pub fn is_made_by(&self, command: &str) -> bool {

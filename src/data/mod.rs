@@ -1,29 +1,44 @@
-//! Trajectories on disk, read a frame at a time. A frame in memory is `[x, y(, z), channel]`.
+//! Trajectories on disk, read a frame at a time. A frame in memory is `[x, y(, z), channel]`, with NaN in missing cells.
 
+mod assembly;
+mod context;
+mod conventions;
+mod coordinate;
 mod description;
+mod formats;
 mod layout;
 mod normalisation;
-mod npy;
+mod output;
+mod reader;
+mod selection;
+mod series;
+mod sources;
 mod split;
+mod survey;
 mod symmetry;
-mod writer;
+mod track;
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, bail};
-use rayon::prelude::*;
+use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use context::{Channels, Context, Scaling};
+pub use coordinate::Coordinate;
 pub use description::Description;
+pub use formats::Container;
 pub use layout::Layout;
 pub use normalisation::{Moments, Normalisation};
-pub use npy::Npy;
-pub use split::{Clip, Split};
+pub use output::{Header, Writer};
+pub use reader::FrameId;
+pub use split::{Clip, Part, Split};
+pub use survey::Survey;
 pub use symmetry::{SMOKE_FIELDS, Symmetry, SymmetryGroup};
-pub use writer::Writer;
 
-use self::layout::Selection;
-use crate::config;
+use self::formats::Attributes;
+use self::reader::Reader;
+use crate::progress::Progress;
 
 /// The fingerprint reads about this many values, spread evenly, so that it stays quick on any source.
 const FINGERPRINT_VALUES: usize = 1 << 28;
@@ -31,93 +46,191 @@ const FINGERPRINT_VALUES: usize = 1 << 28;
 pub struct Dataset {
     pub path: PathBuf,
     pub layout: Layout,
-    selection: Selection,
-    array: Npy,
+    /// How its layout was known.
+    pub convention: &'static str,
+    /// The axes that are walls only because nothing says otherwise.
+    pub unknown_boundaries: Vec<char>,
+    /// The source's other fields.
+    pub unused: Vec<String>,
+    /// `[trajectory][parameter]`.
+    pub parameters: Vec<Vec<f64>>,
+    /// Of each trajectory's frames, where the source has them.
+    pub times: Vec<Vec<f64>>,
+    pub labels: Labels,
+    /// If latentpde wrote it.
+    pub description: Option<Description>,
+    reader: Reader,
+}
+
+/// What the source calls its axes, and says of them and of its channels.
+#[derive(Clone)]
+pub struct Labels {
+    pub trajectory: String,
+    pub time: Coordinate,
+    pub space: Vec<Coordinate>,
+    pub channels: Vec<Attributes>,
+}
+
+impl Labels {
+    /// For data that has no names of its own.
+    pub fn plain(layout: &Layout) -> Self {
+        let named = |name: String| Coordinate { name, ..Coordinate::default() };
+        let space = layout.axis_names.iter().map(|letter| named(letter.to_string())).collect();
+        Self { trajectory: "trajectory".into(), time: named("time".into()), space, channels: Vec::new() }
+    }
+}
+
+/// From `[rows, cols]` to `[cols, rows]`: between frames and planes.
+pub fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
+    let cols = values.len() / rows;
+    if rows == 1 || cols == 1 {
+        return values.into();
+    }
+    let mut result = vec![0.0; values.len()];
+    transpose::transpose(values, &mut result, cols, rows);
+    result
 }
 
 impl Dataset {
-    pub fn open(settings: &config::Data) -> Result<Self> {
-        let path = &settings.path;
-        let array = Npy::open(path)?;
-        let (layout, selection) = Layout::of(&array.shape, Description::read(path)?.as_ref(), settings)
-            .with_context(|| format!("{} has the shape {:?}", path.display(), array.shape))?;
-        Ok(Self { path: path.clone(), layout, selection, array })
-    }
-
-    /// Reads the spatial axes in this order, if they are the ones that the source has.
-    pub fn order_axes(&mut self, names: &[char]) {
-        let Layout { grid, axis_names, .. } = &mut self.layout;
-        let order: Vec<usize> =
-            names.iter().filter_map(|name| axis_names.iter().position(|known| known == name)).collect();
-        if order.len() == names.len() && order.len() == grid.dims() {
-            fn permute<T: Copy>(values: &mut [T], order: &[usize]) {
-                let old = values.to_vec();
-                values.iter_mut().zip(order).for_each(|(value, &from)| *value = old[from]);
-            }
-            permute(&mut self.selection.space_axes[3 - order.len()..], &order);
-            permute(&mut grid.shape, &order);
-            permute(&mut grid.boundary, &order);
-            permute(axis_names, &order);
+    /// Reads the spatial axes in the order of `like`, if they are the same by their names or else by their letters.
+    pub fn order_axes(&mut self, like: &Layout) {
+        fn order<T: PartialEq>(wanted: &[T], own: &[T]) -> Option<Vec<usize>> {
+            let places = wanted.iter().map(|name| own.iter().position(|known| known == name));
+            places.collect::<Option<_>>().filter(|_| wanted.len() == own.len() && !own.is_empty())
         }
-    }
-
-    /// Whether the source names its own axes.
-    pub fn is_described(path: &Path) -> bool {
-        Description::path(path).exists()
-    }
-
-    /// Reads one frame in physical units.
-    pub fn read(&self, trajectory: usize, time: usize, frame: &mut [f32]) -> Result<()> {
-        let Selection { trajectory_axis, time_axis, channel_axis, space_axes, channels, time_stride } = &self.selection;
-        let stride = |axis: &Option<usize>| axis.map_or(0, |axis| self.array.strides[axis]);
-        let start = trajectory * stride(trajectory_axis) + time * time_stride * stride(time_axis);
-        let ([_, ny, nz], [sx, sy, sz]) = (self.layout.grid.extent(), space_axes.each_ref().map(stride));
-        for (line, values) in frame.chunks_exact_mut(nz * channels.len()).enumerate() {
-            for (slot, channel) in channels.iter().enumerate() {
-                let first = start + line / ny * sx + line % ny * sy + channel * stride(channel_axis);
-                self.array.read(first, sz, values[slot..].iter_mut().step_by(channels.len()));
-            }
+        fn permute<T: Clone>(values: &mut [T], order: &[usize]) {
+            let old = values.to_vec();
+            values.iter_mut().zip(order).for_each(|(value, &from)| *value = old[from].clone());
         }
-        self.array.done_with(frame.len());
-        if !frame.iter().fold(true, |finite, value| finite & value.is_finite()) {
-            bail!(
-                "{} has NaN or an infinite value in trajectory {trajectory}, frame {}; fill in or remove such values",
-                self.path.display(),
-                time * time_stride
-            );
+        let Layout { grid, axis_names, dimensions, .. } = &mut self.layout;
+        let Some(order) = order(&like.dimensions, dimensions).or(order(&like.axis_names, axis_names)) else { return };
+        permute(&mut self.reader.sampling.axes, &order);
+        permute(&mut self.labels.space, &order);
+        permute(&mut grid.shape, &order);
+        permute(&mut grid.boundary, &order);
+        permute(dimensions, &order);
+        axis_names.clone_from(&like.axis_names);
+    }
+
+    /// The labels of what is written for these steps from the starts of `clips`. Where those start at different
+    /// times, or the source has none, time counts from the start.
+    pub fn labels_from(&self, clips: &[Clip], steps: std::ops::Range<usize>) -> Labels {
+        let after = |clip: &Clip| self.times[clip.trajectory].get(clip.start..).unwrap_or_default();
+        let (known, all) =
+            clips.first().map_or((&[][..], &[][..]), |clip| (after(clip), &self.times[clip.trajectory][..]));
+        let mut time = self.labels.time.clone();
+        let even: Vec<f64> = all.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let usual = coordinate::usual_step(all).or(self.layout.time_step).unwrap_or(1.0);
+        // The mean of the usual steps, which for months is better than their median.
+        let even: Vec<f64> = even.into_iter().filter(|step| (step / usual - 1.0).abs() < 0.2).collect();
+        let step = if even.is_empty() { usual } else { even.iter().sum::<f64>() / even.len() as f64 };
+        let shared = !known.is_empty() && clips.iter().all(|clip| after(clip).first() == known.first());
+        // Predictions keep to even steps, whatever the source's frames do.
+        let unbroken =
+            coordinate::uneven_steps(known).next().filter(|_| steps.start > 0).map_or(known.len(), |(place, _)| place);
+        let known = if shared { &known[..unbroken] } else { &[0.0] };
+        let last = known.len() - 1;
+        time.values = steps.map(|index| known[index.min(last)] + index.saturating_sub(last) as f64 * step).collect();
+        if !shared {
+            let unit = time
+                .attributes
+                .get("units")
+                .and_then(|units| units.as_str()?.split(" since ").next())
+                .map(String::from);
+            time.attributes = unit.map(|unit| ("units".to_owned(), unit.into())).into_iter().collect();
         }
-        Ok(())
+        Labels { time, ..self.labels.clone() }
     }
 
-    /// The `step`-th frame of each clip, one after another.
-    pub fn read_step(&self, clips: &[Clip], step: usize) -> Result<Vec<f32>> {
-        let mut frames = vec![0.0; clips.len() * self.layout.frame_len()];
-        let slots = frames.par_chunks_mut(self.layout.frame_len()).zip(clips);
-        slots.try_for_each(|(frame, clip)| self.read(clip.trajectory, clip.start + step, frame))?;
-        Ok(frames)
+    /// Each once.
+    pub fn files(&self) -> Vec<&Path> {
+        let mut files: Vec<&Path> = self.reader.files.iter().map(PathBuf::as_path).collect();
+        files.dedup();
+        files
     }
 
-    /// `summarise` of each frame, in order. Of several bad frames, the first is the one reported.
-    fn map_frames<T: Send>(&self, frames: &[(usize, usize)], summarise: impl Fn(&[f32]) -> T + Sync) -> Result<Vec<T>> {
-        let results = frames.par_iter().map_init(
-            || vec![0.0; self.layout.frame_len()],
-            |frame, &(trajectory, time)| self.read(trajectory, time, frame).map(|()| summarise(frame)),
-        );
-        results.collect::<Vec<_>>().into_iter().collect()
+    /// Whether writing `path` would replace any of the source.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let Ok(path) = path.canonicalize() else { return false };
+        self.files()
+            .iter()
+            .filter_map(|file| file.canonicalize().ok())
+            .any(|file| file.starts_with(&path) || path.starts_with(&file))
+    }
+
+    /// What `visit` makes of each frame, given its index and its fields and static fields as `[channel, cell]`.
+    pub fn map_planes<T: Send>(
+        &self,
+        frames: &[FrameId],
+        visit: impl Fn(usize, &[f32]) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        self.reader.map(frames, visit)
+    }
+
+    /// The same with each as `[cell, channel]`.
+    pub fn map_frames<T: Send>(
+        &self,
+        frames: &[FrameId],
+        visit: impl Fn(usize, Vec<f32>) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        self.reader.map(frames, |index, planes| Ok(visit(index, transposed(planes, self.layout.stored_channels()))))
+    }
+
+    /// The fields alone, in physical units, one frame after another.
+    pub fn read_fields(&self, frames: &[FrameId]) -> Result<Vec<f32>> {
+        let read = |_, planes: &[f32]| Ok(transposed(&planes[..self.layout.frame_len()], self.layout.channels()));
+        Ok(self.reader.map(frames, read)?.concat())
+    }
+
+    /// What a cache of all frames takes, if the source needs one.
+    pub fn cache_bytes(&self) -> u64 {
+        let frames: usize = self.layout.clips().iter().map(|clip| clip.frames).sum();
+        u64::from(self.reader.needs_cache())
+            * 4
+            * frames as u64
+            * (self.layout.grid.cells() * self.layout.stored_channels()) as u64
+    }
+
+    /// Makes these clips quick to read in any order, through a file in `folder` if the source's own order is in the way.
+    pub fn prepare(&mut self, clips: &[Clip], folder: &Path, progress: &dyn Progress) -> Result<()> {
+        if !self.reader.needs_cache() {
+            return Ok(());
+        }
+        let frames: Vec<FrameId> = clips.iter().flat_map(Clip::ids).collect();
+        self.reader.fill_cache(&frames, folder, counter("caching frames", frames.len(), progress))
     }
 
     /// A hash of the values as they are read.
     pub fn fingerprint(&self) -> Result<String> {
-        let Layout { trajectories, frames, .. } = self.layout;
-        let skip = (trajectories * frames * self.layout.frame_len()).div_ceil(FINGERPRINT_VALUES);
-        let sampled: Vec<_> =
-            (0..trajectories * frames).step_by(skip).map(|index| (index / frames, index % frames)).collect();
-        self.fingerprint_of(&sampled)
+        self.fingerprint_of(&self.fingerprinted())
     }
 
-    /// A hash of these `(trajectory, time)` frames.
-    pub fn fingerprint_of(&self, frames: &[(usize, usize)]) -> Result<String> {
-        let hashes = self.map_frames(frames, |frame| xxh3_64(bytemuck::cast_slice(frame)))?;
-        Ok(format!("{:016x}", xxh3_64(bytemuck::cast_slice(&hashes))))
+    fn fingerprinted(&self) -> Vec<FrameId> {
+        let clips = self.layout.clips();
+        let values = clips.iter().map(|clip| clip.frames).sum::<usize>() * self.layout.frame_len();
+        clips.iter().flat_map(Clip::ids).step_by(values.div_ceil(FINGERPRINT_VALUES)).collect()
+    }
+
+    /// A hash of these frames.
+    pub fn fingerprint_of(&self, frames: &[FrameId]) -> Result<String> {
+        Ok(self.digest(self.map_frames(frames, |_, frame| xxh3_64(bytemuck::cast_slice(&frame)))?))
+    }
+
+    fn digest(&self, mut hashes: Vec<u64>) -> String {
+        hashes.extend(self.parameters.iter().flatten().map(|value| value.to_bits()));
+        format!("{:016x}", xxh3_64(bytemuck::cast_slice(&hashes)))
+    }
+}
+
+/// Begins a job, and returns what to call after each of its `total` items.
+pub fn counter(job: &str, total: usize, progress: &dyn Progress) -> impl Fn() -> Result<()> + Sync {
+    progress.begin(job, 0.0);
+    let done = AtomicUsize::new(0);
+    move || {
+        let done = done.fetch_add(1, Ordering::Relaxed) + 1;
+        if done.is_multiple_of(total.div_ceil(1000)) {
+            progress.advance(done as f64 / total as f64, &format!("frame {done} of {total}"));
+        }
+        Ok(progress.check_stop()?)
     }
 }

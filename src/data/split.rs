@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::Layout;
+use super::{FrameId, Layout};
 use crate::{config, random};
 
 /// Consecutive frames of one trajectory.
@@ -15,7 +15,44 @@ pub struct Clip {
     pub frames: usize,
 }
 
-/// Three lists that share no frame. None is empty, and the clips of a list are equally long.
+impl Clip {
+    pub fn ids(&self) -> impl Iterator<Item = FrameId> + use<> {
+        let trajectory = self.trajectory;
+        (self.start..self.start + self.frames).map(move |time| (trajectory, time))
+    }
+
+    /// The frame after this many steps, or the last.
+    pub fn at(&self, step: usize) -> FrameId {
+        (self.trajectory, self.start + step.min(self.frames - 1))
+    }
+
+    pub fn longest(clips: &[Self]) -> usize {
+        clips.iter().map(|clip| clip.frames).max().unwrap_or(0)
+    }
+}
+
+/// Of a publisher's own split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Train,
+    Validation,
+    Test,
+}
+
+impl Part {
+    /// By the name of a folder, a file or a group.
+    pub fn named(name: &str) -> Option<Self> {
+        match name.to_lowercase().as_str() {
+            "train" | "training" => Some(Self::Train),
+            "val" | "valid" | "validation" => Some(Self::Validation),
+            "test" | "testing" => Some(Self::Test),
+            _ => None,
+        }
+    }
+}
+
+/// Three lists that share no frame. None is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Split {
     pub train: Vec<Clip>,
@@ -26,38 +63,69 @@ pub struct Split {
 impl Layout {
     /// Every trajectory, whole.
     pub fn clips(&self) -> Vec<Clip> {
-        (0..self.trajectories).map(|trajectory| Clip { trajectory, start: 0, frames: self.frames }).collect()
+        (0..self.trajectories)
+            .map(|trajectory| Clip { trajectory, start: 0, frames: self.len_of(trajectory) })
+            .collect()
     }
 }
 
 impl Split {
-    /// By trajectory where there are at least three, and otherwise in time.
+    /// The publisher's, as far as it goes. Otherwise by trajectory where there are at least three, or else in time.
     pub fn new(layout: &Layout, settings: &config::Data, seed: u64) -> Result<Self> {
-        let Layout { trajectories, frames, .. } = *layout;
         ensure!(
-            frames >= 2,
-            "each trajectory has one frame, so there is no step to learn; check data.axes and data.time_stride"
+            layout.frames >= 2,
+            "each trajectory has one frame, so there is no step to learn; check data.axes, data.files and data.time_stride"
         );
         let shares = |total: usize, least: usize| {
-            [settings.validation_fraction, settings.test_fraction]
-                .map(|fraction| ((total as f64 * fraction).round() as usize).clamp(least, (total - least) / 2))
+            [settings.validation_fraction, settings.test_fraction].map(|fraction| {
+                ((total as f64 * fraction).round() as usize).clamp(least, ((total - least) / 2).max(least))
+            })
         };
-        let mut clips = layout.clips();
-        if trajectories >= 3 {
-            clips.shuffle(&mut random::generator(seed, "split", 0));
-            let [mut validation, mut test] = shares(trajectories, 1).map(|count| clips.split_off(clips.len() - count));
-            for list in [&mut clips, &mut validation, &mut test] {
+        let all: Vec<Clip> = layout.clips().into_iter().filter(|clip| clip.frames >= 2).collect();
+        let [mut train, mut validation, mut test] = [Part::Train, Part::Validation, Part::Test].map(|part| {
+            all.iter().copied().filter(|clip| layout.parts.get(clip.trajectory) == Some(&part)).collect::<Vec<_>>()
+        });
+        if train.is_empty() {
+            (train, validation, test) = (all, Vec::new(), Vec::new());
+        }
+        let lacking = [validation.is_empty(), test.is_empty()].map(usize::from);
+        if train.len() > lacking[0] + lacking[1] {
+            train.shuffle(&mut random::generator(seed, "split", 0));
+            for (list, count) in [&mut validation, &mut test].into_iter().zip(shares(train.len(), 1)) {
+                if list.is_empty() {
+                    *list = train.split_off(train.len() - count);
+                }
                 list.sort_by_key(|clip| clip.trajectory);
             }
-            return Ok(Self { train: clips, validation, test });
+            train.sort_by_key(|clip| clip.trajectory);
+            return Ok(Self { train, validation, test });
         }
+        let (trajectories, frames) = (layout.trajectories, Clip::longest(&train));
         ensure!(
             frames >= 6,
             "{trajectories} trajectories of {frames} frames cannot be split for training, validation and test; that takes 3 trajectories, or 6 frames"
         );
-        let [validation, test] = shares(frames, 2);
-        let part = |start, frames| clips.iter().map(|&clip| Clip { start, frames, ..clip }).collect();
-        let train = frames - validation - test;
-        Ok(Self { train: part(0, train), validation: part(train, validation), test: part(frames - test, test) })
+        for clip in train.iter_mut().filter(|clip| clip.frames >= 6) {
+            let counts = shares(clip.frames, 2);
+            for (list, frames) in [(&mut test, lacking[1] * counts[1]), (&mut validation, lacking[0] * counts[0])] {
+                clip.frames -= frames;
+                list.extend((frames > 0).then_some(Clip { start: clip.frames, frames, ..*clip }));
+            }
+        }
+        Ok(Self { train, validation, test })
+    }
+
+    /// For the user.
+    pub fn describe(&self) -> String {
+        let size = |clips: &[Clip]| match clips.iter().all(|clip| clip.frames == clips[0].frames) {
+            true => format!("{} x {}", clips.len(), clips[0].frames),
+            false => format!("{} stretches with {}", clips.len(), clips.iter().map(|clip| clip.frames).sum::<usize>()),
+        };
+        format!(
+            "{} frames to train, {} to validate and {} to test",
+            size(&self.train),
+            size(&self.validation),
+            size(&self.test)
+        )
     }
 }

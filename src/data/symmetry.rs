@@ -16,6 +16,7 @@ pub struct Symmetry {
     shift: [usize; 3],
     reverse: [bool; 3],
     order: [usize; 3],
+    /// Of the first channel.
     sign: f32,
     /// The channel that holds a vector's component along each axis, which turns with the axis.
     components: [Option<usize>; 3],
@@ -29,13 +30,14 @@ impl Symmetry {
     pub fn sources(&self, grid: &Grid, channels: usize) -> ([Vec<usize>; 3], Vec<(usize, f32)>) {
         let extent @ [_, ny, nz] = grid.extent();
         let mut offsets: [Vec<usize>; 3] = Default::default();
-        let mut sources: Vec<_> = (0..channels).map(|channel| (channel, self.sign)).collect();
+        let mut sources: Vec<_> =
+            (0..channels).map(|channel| (channel, if channel == 0 { self.sign } else { 1.0 })).collect();
         for (axis, stride) in [ny * nz, nz, 1].into_iter().enumerate() {
             let (len, reverse) = (extent[axis], self.reverse[axis]);
             let offset = |at| (self.shift[axis] + if reverse { len - at } else { at }) % len * stride * channels;
             offsets[self.order[axis]] = (0..len).map(offset).collect();
             if let (Some(from), Some(to)) = (self.components[axis], self.components[self.order[axis]]) {
-                sources[to] = (from, if reverse { -self.sign } else { self.sign });
+                sources[to] = (from, if reverse { -1.0 } else { 1.0 });
             }
         }
         (offsets, sources)

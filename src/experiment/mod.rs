@@ -2,6 +2,7 @@
 
 mod bench;
 mod compare;
+mod inspect;
 mod rollout;
 mod scoring;
 mod stages;
@@ -15,11 +16,12 @@ use indicatif::DecimalBytes;
 
 pub use bench::Timing;
 pub use compare::{Comparison, compare};
+pub use inspect::{ChannelSummary, Inspection};
 pub use rollout::RolloutRequest;
 pub use trained::TrainedRun;
 
 use crate::config::{Assignment, Config, Overrides, Stage};
-use crate::data::{Dataset, Layout, Split, SymmetryGroup, Writer};
+use crate::data::{Clip, Dataset, Layout, Split, SymmetryGroup, Writer};
 use crate::device::Chosen;
 use crate::memory;
 use crate::model::Network;
@@ -72,10 +74,15 @@ impl Request {
             _ => None,
         };
         let layout = match &simulation {
-            Some(simulation) => Layout::of(&simulation.shape(), Some(&simulation.description), data)?.0,
+            Some(simulation) => simulation.layout(data)?,
             None => Dataset::open(data)?.layout,
         };
-        let frames = Split::new(&layout, data, *seed).map_or(layout.frames, |split| split.train[0].frames);
+        self.resolve_for(layout, simulation)
+    }
+
+    fn resolve_for(&self, layout: Layout, simulation: Option<Simulation>) -> Result<Experiment> {
+        let frames = Split::new(&layout, &self.config.data, self.config.seed)
+            .map_or(layout.frames, |split| Clip::longest(&split.train));
         let mut config =
             self.overrides.apply_to(&Config::derived(&self.overrides.name, &layout.grid, layout.channels(), frames))?;
         config.generate = simulation.as_ref().map(|simulation| simulation.settings.clone());
@@ -84,8 +91,9 @@ impl Request {
 }
 
 impl Experiment {
+    /// Without the masks that the data may turn out to need.
     pub fn network(&self, stage: Stage) -> Result<Arc<Network>> {
-        Network::new(stage, &self.config, &self.layout.grid, self.layout.channels())
+        Network::new(stage, &self.config, &self.layout, false)
     }
 
     /// Refuses a step that cannot fit even one sample at a time, by a low estimate: the weights with their gradients
@@ -114,15 +122,17 @@ impl Experiment {
 
     /// Everything that could stop a stage from training, short of the data's values.
     fn check(&self, stage: Stage, device: &Chosen) -> Result<()> {
-        let settings = self.config.train(stage);
-        let frames = Split::new(&self.layout, &self.config.data, self.config.seed)?.train[0].frames;
-        ensure!(
-            settings.unroll < frames,
-            "{stage}.train.unroll is {}, but the training trajectories have only {} steps; lower it",
-            settings.unroll,
-            frames - 1
-        );
+        self.check_unroll(stage, &Split::new(&self.layout, &self.config.data, self.config.seed)?)?;
         SymmetryGroup::of(&self.layout)?;
         self.check_memory(stage, device)
+    }
+
+    fn check_unroll(&self, stage: Stage, split: &Split) -> Result<()> {
+        let (unroll, steps) = (self.config.train(stage).unroll, Clip::longest(&split.train) - 1);
+        ensure!(
+            unroll <= steps,
+            "{stage}.train.unroll is {unroll}, but the training trajectories have only {steps} steps; lower it"
+        );
+        Ok(())
     }
 }

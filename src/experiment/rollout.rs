@@ -4,12 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::Device;
+use rayon::prelude::*;
 use serde_json::json;
 
 use super::TrainedRun;
 use crate::config::Stage;
-use crate::data::{Clip, Description, Writer};
-use crate::evaluate::{Predicted, Predictor, Source};
+use crate::data::{Clip, Dataset, Description, Header, Layout, Writer, counter, transposed};
+use crate::evaluate::{Predicted, Predictor, Source, frames_at};
 use crate::progress::Progress;
 use crate::run::Saved;
 
@@ -20,79 +21,84 @@ pub struct RolloutRequest<'a> {
     pub output: &'a Path,
     /// The propagator, for the latent model, or a baseline.
     pub stage: Stage,
+    pub parameters: &'a [(String, f64)],
     pub overwrite: bool,
 }
 
 impl TrainedRun {
     /// Writes the predicted frames. Returns their shape.
     pub fn rollout(&self, request: &RolloutRequest, device: &Device, progress: &dyn Progress) -> Result<Vec<usize>> {
-        let &RolloutRequest { input, start, steps, output, stage, overwrite } = request;
+        let &RolloutRequest { input, start, steps, output, stage, parameters, overwrite } = request;
 
         let missing =
             || format!("{} has no trained {stage}; run `{}` first", self.folder.root.display(), stage.command());
         let contender = self.contender(stage, device)?.with_context(missing)?;
-        let (data, clips) = self.data(input)?;
-        ensure!(start < clips[0].frames, "--start is {start}, but the frames are 0 to {}", clips[0].frames - 1);
-        let is_output = |path: &Path| {
-            output.canonicalize().is_ok_and(|output| path.canonicalize().is_ok_and(|path| path == output))
-        };
+        let (data, clips) = self.data(input, parameters, progress)?;
+        let shortest = clips.iter().map(|clip| clip.frames).min().unwrap_or(0);
+        ensure!(start < shortest, "--start is {start}, but the frames are 0 to {}", shortest.saturating_sub(1));
+        let is_own_data = input.is_some()
+            && output.exists()
+            && Dataset::open(&self.own_settings()).is_ok_and(|own| own.is_at(output));
         ensure!(
-            !is_output(&data.path) && !is_output(&self.record().data.source),
+            !data.is_at(output) && !is_own_data,
             "--output is {}, which is the data; choose another path",
             output.display()
         );
-        let starts: Vec<Clip> = clips.iter().map(|&clip| Clip { start: clip.start + start, ..clip }).collect();
+        let starts: Vec<Clip> =
+            clips.iter().map(|&clip| Clip { start: clip.start + start, frames: 1, ..clip }).collect();
 
-        let trained = &self.record().data;
-        let shape = [&[starts.len(), steps, trained.layout.channels()], &trained.layout.grid.shape[..]].concat();
+        let (trained, trajectories) =
+            (&self.record().data, starts.iter().map(|clip| clip.trajectory).collect::<Vec<_>>());
+        let (layout, len) = (&trained.layout, trained.layout.frame_len());
+        let shape = [&[starts.len(), steps, layout.channels()], &layout.grid.shape[..]].concat();
         let origin = json!({ "rollout": {
             "model": self.saved(stage).map(Saved::checksum),
-            "input": data.fingerprint_of(&starts.iter().map(|clip| (clip.trajectory, clip.start)).collect::<Vec<_>>())?,
-            "trajectories": starts.iter().map(|clip| clip.trajectory).collect::<Vec<_>>(),
+            "input": data.fingerprint_of(&frames_at(&starts, 0))?,
+            "trajectories": trajectories,
             "start": start,
             "steps": steps,
         }});
-        let description = Description {
-            axes: Description::written_axes(&trained.layout.axis_names),
-            fields: trained.layout.fields.clone(),
-            boundary: trained.layout.grid.boundary.clone(),
-            time_step: trained.layout.time_step,
-            symmetries: trained.layout.symmetries,
-            origin,
-        };
+        let description = Description::of(layout, &data.parameters, &trajectories, origin);
         if !overwrite && Writer::is_written(output, &description)? {
             progress.note(&format!("{} already holds this rollout.", output.display()));
             return Ok(shape);
         }
 
-        let mut writer = Writer::create(output, shape.clone(), description, false)?;
-        let (reader, mut done) = (Source { data: &data, normalisation: &trained.normalisation }, 0);
-        progress.begin("rollout", 0.0);
-        let predicted = reader.predict(
-            Predictor::Rollout(&*contender.emulator),
-            &starts,
-            steps,
-            |Predicted { first, step, frames }| {
-                for (index, frame) in (first..).zip(frames.chunks(data.layout.frame_len())) {
-                    let finite = frame.iter().all(|value| value.is_finite());
-                    ensure!(
-                        finite,
-                        "the rollout of trajectory {} blew up at step {step}; ask for fewer steps, or train for longer",
-                        starts[index].trajectory
-                    );
-                    writer.write(index, step - 1, frame)?;
-                    done += 1;
-                }
-                progress.advance(f64::from(done) / (starts.len() * steps) as f64, &format!("step {step}"));
-                Ok(progress.check_stop()?)
-            },
-        );
-        match predicted {
-            Ok(_) => writer.finish().map(|()| shape),
-            Err(error) => {
-                writer.discard();
-                Err(error)
+        let header = Header { shape, description, labels: data.labels_from(&starts, 1..steps + 1) };
+        let (writer, tick) =
+            (Writer::create(output, &header, false)?, counter("rollout", starts.len() * steps, progress));
+        let (reader, mut firsts) = (Source { data: &data, scaling: trained.scaling() }, Vec::new());
+        let receive = |Predicted { first, step, frames }| {
+            let batch = &starts[first..][..frames.len() / len];
+            if step == 1 {
+                firsts =
+                    data.map_planes(&frames_at(batch, 0), |index, planes| holes(&planes[..len], layout, batch[index]))?;
             }
-        }
+            (frames.par_chunks(len), batch, &firsts).into_par_iter().enumerate().try_for_each(
+                |(index, (frame, clip, holes))| {
+                    ensure!(
+                        frame.iter().fold(true, |finite, value| finite & value.is_finite()),
+                        "the rollout of trajectory {} blew up at step {step}; ask for fewer steps, or train for longer",
+                        clip.trajectory
+                    );
+                    let mut planes = transposed(frame, layout.grid.cells());
+                    holes.iter().for_each(|&cell| planes[cell] = f32::NAN);
+                    writer.write(first + index, step - 1, &planes).and_then(|()| tick())
+                },
+            )
+        };
+        let predicted = reader.predict(Predictor::Rollout(&*contender.emulator), &starts, Some(steps), receive);
+        writer.conclude(predicted, true).map(|()| header.shape)
     }
+}
+
+/// The cells that are missing at the start, and so throughout.
+fn holes(planes: &[f32], layout: &Layout, Clip { trajectory, start, .. }: Clip) -> Result<Vec<usize>> {
+    for (plane, name) in planes.chunks(layout.grid.cells()).zip(&layout.fields) {
+        ensure!(
+            !plane.iter().all(|value| value.is_nan()),
+            "{name} is missing in frame {start} of trajectory {trajectory}; choose another with --start"
+        );
+    }
+    Ok((0..planes.len()).filter(|&cell| planes[cell].is_nan()).collect())
 }

@@ -7,12 +7,15 @@ use burn::tensor::Device;
 
 use super::trained::{Contender, TrainedRun};
 use crate::config::Stage;
-use crate::data::Clip;
+use crate::data::{Clip, Survey};
 use crate::evaluate::{Predicted, Predictor, Source};
 use crate::files;
 use crate::model::Model;
 use crate::progress::Progress;
 use crate::report::{Cost, Curve, Entry, Filmstrip, Report, draw_error_by_step, shown_steps};
+
+/// Months differ by this much.
+const SAME_STEP: f64 = 0.11;
 
 impl TrainedRun {
     /// Scores every model, and writes the scores and the pictures.
@@ -22,21 +25,25 @@ impl TrainedRun {
         device: &Device,
         progress: &dyn Progress,
     ) -> Result<(Report, PathBuf)> {
-        let (data, clips) = self.data(source)?;
-        let steps = clips[0].frames - 1;
+        let (mut data, mut clips) = self.data(source, &[], progress)?;
+        data.prepare(&clips, &self.folder.root, progress)?;
+        if source.is_some() {
+            clips = Survey::of(&data, &clips, progress)?.unbroken(&clips);
+        }
         ensure!(
-            steps > 0,
-            "{} has one frame per trajectory, so there is nothing to score; check data.axes and data.time_stride",
+            !clips.is_empty(),
+            "{} has one frame per trajectory, or no two in a row, so there is nothing to score; check data.axes and data.time_stride",
             data.path.display()
         );
+        let steps = Clip::longest(&clips) - 1;
         if let (Some(new), Some(old)) = (data.layout.time_step, self.record().data.layout.time_step) {
             ensure!(
-                (new - old).abs() <= 1e-6 * old.abs(),
+                (new - old).abs() <= SAME_STEP * old.abs(),
                 "the frames of {} are {new} apart, but the run steps by {old}; set data.time_stride",
                 data.path.display()
             );
         }
-        let reader = Source { data: &data, normalisation: &self.record().data.normalisation };
+        let reader = Source { data: &data, scaling: self.record().data.scaling() };
         let stages = [Stage::Propagator].into_iter().chain(Stage::BASELINES);
         let contenders =
             stages.filter_map(|stage| self.contender(stage, device).transpose()).collect::<Result<Vec<_>>>()?;
@@ -61,14 +68,20 @@ impl TrainedRun {
                 rollout_s,
                 parameters,
             });
-            report.models.push(Entry { name, scores, cost });
+            report.models.push(Entry { name, scores, cost, beats_persistence: None });
         }
 
+        report.judge();
         let folder = self.folder.report(source);
         files::write_atomically(&folder.join("scores.json"), &serde_json::to_vec_pretty(&report)?)?;
         let curves: Vec<_> = report.models.iter().map(Curve::of_model).collect();
         draw_error_by_step(&curves, &folder.join("error.png"))?;
-        self.filmstrip(reader, &predictors[..pictured], clips[0])?.draw_all(&folder)?;
+        self.filmstrip(
+            reader,
+            &predictors[..pictured],
+            clips.iter().copied().find(|clip| clip.frames > steps).unwrap_or(clips[0]),
+        )?
+        .draw_all(&folder)?;
         Ok((report, folder))
     }
 
@@ -79,11 +92,11 @@ impl TrainedRun {
         clip: Clip,
     ) -> Result<Filmstrip<'a>> {
         let steps = shown_steps(clip.frames - 1);
-        let truth = steps.iter().map(|&step| reader.data.read_step(&[clip], step)).collect::<Result<_>>()?;
+        let truth = steps.iter().map(|&step| reader.data.read_fields(&[clip.at(step)])).collect::<Result<_>>()?;
         let mut predictions = Vec::new();
         for &(name, predictor) in predictors {
             let mut shown = Vec::new();
-            reader.predict(predictor, &[clip], clip.frames - 1, |Predicted { step, frames, .. }| {
+            reader.predict(predictor, &[clip], None, |Predicted { step, frames, .. }| {
                 shown.extend(steps.contains(&step).then_some(frames));
                 Ok(())
             })?;

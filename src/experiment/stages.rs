@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::Experiment;
 use crate::config::{Stage, changes};
-use crate::data::{Dataset, Normalisation, Split, Writer};
+use crate::data::{Context as DataContext, Dataset, Layout, Split, Survey, Writer};
 use crate::device::Chosen;
 use crate::evaluate::{Predictor, Source};
-use crate::model::{LatentEmulator, Model};
+use crate::model::{LatentEmulator, Model, Network};
 
 use crate::progress::Progress;
 use crate::run::{DataRecord, History, Record, RunFolder, Saved, State};
@@ -101,29 +101,28 @@ impl Experiment {
 impl<'a> Session<'a> {
     fn open(experiment: &'a Experiment, device: &'a Chosen, progress: &'a dyn Progress) -> Result<Self> {
         let config = &experiment.config;
-        let data = Dataset::open(&config.data)?;
-        let split = Split::new(&data.layout, &config.data, config.seed)?;
-        let record = DataRecord {
-            source: std::path::absolute(&data.path)?,
-            fingerprint: data.fingerprint()?,
-            layout: data.layout.clone(),
-            normalisation: Normalisation::of_clips(&data, &split.train)?,
-            split,
-        };
-        let Split { train, validation, test } = &record.split;
+        let (mut data, folder) = (Dataset::open(&config.data)?, RunFolder::new(&config.run));
+        let (split, all) = (Split::new(&data.layout, &config.data, config.seed)?, data.layout.clips());
+        data.prepare(&all, &folder.root, progress)?;
+        let survey = Survey::of(&data, &all, progress)?;
+        let (split, Layout { fields, statics, parameters, grid, .. }) = (survey.mend(&split)?, &data.layout);
+        let given = [&statics[..], parameters].concat().join(", ");
+        let given = if given.is_empty() { given } else { format!(", given {given},") };
         progress.note(&format!(
-            "Data: {} on a {} grid; {} to train, {} to validate and {} to test. {}",
-            data.layout.fields.join(", "),
-            data.layout.grid,
-            format_args!("{} x {} frames", train.len(), train[0].frames),
-            format_args!("{} x {}", validation.len(), validation[0].frames),
-            format_args!("{} x {}", test.len(), test[0].frames),
+            "Data: {}{given} on a {grid} grid; {}. {}",
+            fields.join(", "),
+            split.describe(),
             device.describe()
         ));
-        if config.data.boundary.is_none() && !Dataset::is_described(&data.path) {
-            progress.note("The source does not state its boundaries, so they are taken as walls. If it is periodic, add --set data.boundary=periodic.");
-        }
-        let folder = RunFolder::new(&config.run);
+        survey.findings().iter().for_each(|finding| progress.note(finding));
+        let record = DataRecord {
+            source: std::path::absolute(&data.path)?,
+            fingerprint: survey.fingerprint(),
+            layout: data.layout.clone(),
+            normalisation: survey.normalisation(&split.train),
+            context: DataContext::new(&data, &split.train, survey.has_holes(&split.train)),
+            split,
+        };
         Ok(Self { experiment, data, record, _lock: folder.lock()?, folder, device, progress })
     }
 
@@ -132,6 +131,7 @@ impl<'a> Session<'a> {
     }
 
     fn train(&self, stage: Stage, overwrite: bool) -> Result<()> {
+        self.experiment.check_unroll(stage, &self.record.split)?;
         let mut record = Record {
             config: self.experiment.config.clone(),
             data: self.record.clone(),
@@ -228,8 +228,8 @@ impl<'a> Session<'a> {
         self.device.release_memory();
         let (started, config) = (Instant::now(), &self.experiment.config);
 
-        let model = Model::initial(self.experiment.network(stage)?, config.seed, &self.device.device);
-        let source = Source { data: &self.data, normalisation: &self.record.normalisation };
+        let model = Model::initial(Network::recorded(stage, &record)?, config.seed, &self.device.device);
+        let source = Source { data: &self.data, scaling: self.record.scaling() };
         let error = |predictor: Predictor| source.validate(predictor, &self.record.split.validation);
 
         let frames = Frames::new(&self.data, &self.record, config.train(stage).augment)?;

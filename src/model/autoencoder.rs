@@ -22,9 +22,10 @@ pub fn build(builder: &mut Builder, settings: &Autoencoder) -> Result<(Layer, Fi
     let (grid, channels) = (builder.grid.clone(), builder.channels);
     let patch = settings.patch.per_axis(grid.dims(), "autoencoder.patch")?;
     builder.enter("encoder");
-    let pad = builder.resize(&padded(&grid, &patch, settings.encoder.widths.len())?);
+    let padded = grid.shape.iter().zip(factors(settings, &grid)?).map(|(len, factor)| len.next_multiple_of(factor));
+    let pad = builder.resize(&Grid { shape: padded.collect(), ..grid.clone() });
     let encoder = Layer::rounded(vec![pad, builder.fold(&patch), encoder(builder, settings)?]);
-    let latent = FieldShape { grid: builder.grid.clone(), channels: builder.channels };
+    let latent = FieldShape { grid: builder.grid.clone(), channels: builder.channels, context: 0 };
 
     builder.enter("decoder");
     let patch_values = channels * patch.iter().product::<usize>();
@@ -32,17 +33,17 @@ pub fn build(builder: &mut Builder, settings: &Autoencoder) -> Result<(Layer, Fi
     Ok((encoder, latent, Layer::rounded(decoder)))
 }
 
-/// The smallest grid around `grid` that divides into whole latent cells.
-fn padded(grid: &Grid, patch: &[usize], levels: usize) -> Result<Grid> {
+/// The cells in a latent cell, along each axis. A grid that is not a whole number of those is padded.
+pub fn factors(settings: &Autoencoder, grid: &Grid) -> Result<Vec<usize>> {
+    let (patch, levels) = (settings.patch.per_axis(grid.dims(), "autoencoder.patch")?, settings.encoder.widths.len());
     let axes = grid.shape.iter().zip(patch).map(|(&len, patch)| {
         let factor = patch << (levels - 1);
         ensure!(
             factor <= len,
             "autoencoder.patch and {levels} levels shrink an axis {factor} times, but one of the {grid} grid has {len} cells; use a smaller autoencoder.patch, or fewer entries in autoencoder.encoder.widths"
         );
-        Ok(len.next_multiple_of(factor))
-    });
-    Ok(Grid { shape: axes.collect::<Result<_>>()?, ..grid.clone() })
+        Ok(factor) });
+    axes.collect()
 }
 
 fn encoder(builder: &mut Builder, settings: &Autoencoder) -> Result<Layer> {

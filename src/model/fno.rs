@@ -7,9 +7,9 @@ use crate::config::Fno;
 use crate::nn::{Builder, ConvSpec, Layer};
 use crate::ops::Activation::Gelu;
 
-pub fn build(builder: &mut Builder, settings: &Fno) -> Result<Layer> {
+pub fn build(builder: &mut Builder, settings: &Fno, fields: usize) -> Result<Layer> {
     let modes = settings.modes.per_axis(builder.grid.dims(), "fno.modes")?;
-    let fields = builder.channels;
+
     let lift = ConvSpec::outer(settings.width, 1);
     let mut layers = if settings.cell_bias {
         vec![builder.conv(lift), builder.cell_bias()]
@@ -25,5 +25,5 @@ pub fn build(builder: &mut Builder, settings: &Fno) -> Result<Layer> {
         builder.activate(Gelu),
         builder.conv(ConvSpec { zero: settings.increment, ..ConvSpec::outer(fields, 1) }),
     ]);
-    Ok(stepper(layers, settings.increment))
+    Ok(stepper(layers, fields, settings.increment))
 }

@@ -10,10 +10,10 @@ use crate::ops::Activation::{Gelu, Identity};
 /// Groups of the paper's last norm.
 const HEAD_GROUPS: usize = 32;
 
-pub fn build(builder: &mut Builder, settings: &Propagator) -> Result<Layer> {
+pub fn build(builder: &mut Builder, settings: &Propagator, latent_channels: usize) -> Result<Layer> {
     let Propagator { width, increment, .. } = *settings;
     let modes = settings.modes.per_axis(builder.grid.dims(), "propagator.modes")?;
-    let latent_channels = builder.channels;
+
     let mut layers = vec![builder.conv(ConvSpec::outer(width, 1))];
     layers.extend(settings.cell_bias.then(|| builder.cell_bias()));
     for _ in 0..settings.blocks {
@@ -35,5 +35,5 @@ pub fn build(builder: &mut Builder, settings: &Propagator) -> Result<Layer> {
     // A norm would hide the increment's size from the head.
     layers.extend((!increment).then(|| builder.norm(HEAD_GROUPS, Identity)));
     layers.push(builder.conv(ConvSpec { zero: increment, ..ConvSpec::outer(latent_channels, 1) }));
-    Ok(stepper(layers, increment))
+    Ok(stepper(layers, latent_channels, increment))
 }

@@ -5,8 +5,8 @@ use crate::config::Resnet;
 use crate::nn::{Builder, ConvSpec, Layer};
 use crate::ops::Activation::Gelu;
 
-pub fn build(builder: &mut Builder, settings: &Resnet) -> Layer {
-    let (fields, width) = (builder.channels, settings.width);
+pub fn build(builder: &mut Builder, settings: &Resnet, fields: usize) -> Layer {
+    let width = settings.width;
     let mut layers = vec![builder.conv(ConvSpec::outer(width, 3))];
     for _ in 0..settings.blocks {
         let layer =
@@ -14,5 +14,5 @@ pub fn build(builder: &mut Builder, settings: &Resnet) -> Layer {
         layers.push(Layer::residual(settings.dilations.iter().flat_map(layer).collect(), None));
     }
     layers.push(builder.conv(ConvSpec { zero: true, ..ConvSpec::outer(fields, 3) }));
-    stepper(layers, true)
+    stepper(layers, fields, true)
 }

@@ -5,6 +5,7 @@ use safetensors::SafeTensors;
 
 use super::*;
 use crate::config::{Attention, OneOrEach, Overrides, Style, Variant};
+use crate::data::Layout;
 use crate::grid::Boundary::{self, Periodic, Wall};
 use crate::testing::{assert_close, for_cases, noise, pick, relative_error};
 
@@ -67,9 +68,14 @@ fn each_variant_has_its_own_blocks() {
     let count = |variant| {
         let mut config = preset("ns2d-paper");
         config.autoencoder.variant = variant;
-        Network::new(Stage::Autoencoder, &config, &Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] }, 1)
-            .unwrap()
-            .parameter_count()
+        Network::new(
+            Stage::Autoencoder,
+            &config,
+            &layout(&Grid { shape: vec![64, 64], boundary: vec![Periodic; 2] }, 1),
+            false,
+        )
+        .unwrap()
+        .parameter_count()
     };
     let [base, attention, fourier, res] =
         [Variant::Base, Variant::CoarseAttn, Variant::FullFourier, Variant::Res].map(Some).map(count);
@@ -86,7 +92,7 @@ fn compare_with_peer(name: &str, grid: &Grid, [batch, channels]: [usize; 2], cou
     let bytes = std::fs::read(path).unwrap();
     let (fixture, config) = (SafeTensors::deserialize(&bytes).unwrap(), preset(name));
     for (stage, parameters) in Stage::MAIN.into_iter().zip(counts) {
-        let network = Network::new(stage, &config, grid, channels).unwrap();
+        let network = Network::new(stage, &config, &layout(grid, channels), false).unwrap();
         assert_eq!(network.parameter_count(), parameters);
         let (mut worst, unroll, stage) = (0.0_f64, config.train(stage).unroll, format!("{stage}{}d", grid.dims()));
         for (index, result) in output_and_gradients(&network, batch, unroll).iter().enumerate() {
@@ -99,6 +105,10 @@ fn compare_with_peer(name: &str, grid: &Grid, [batch, channels]: [usize; 2], cou
         }
         println!("{stage}: the largest relative error is {worst:.1e}");
     }
+}
+
+fn layout(grid: &Grid, channels: usize) -> Layout {
+    Layout { grid: grid.clone(), fields: vec![String::new(); channels], ..Layout::default() }
 }
 
 fn narrow_config(grid: &Grid, channels: usize) -> Config {
@@ -128,8 +138,11 @@ fn derived_networks_fit_any_grid_and_every_parameter_gets_a_gradient() {
         config.strategy = pick(random, &[Strategy::TwoStage, Strategy::TwoStage, Strategy::Autoregressive]);
         config.fno.cell_bias = random.random();
         config.propagator.modes = OneOrEach::All(random.random_range(0..2));
+        let (statics, parameters) =
+            (vec![String::new(); random.random_range(0..2)], vec![String::new(); random.random_range(0..3)]);
+        let (layout, masked) = (Layout { statics, parameters, ..layout(&grid, channels) }, random.random());
         for stage in Stage::ALL {
-            let network = Network::new(stage, &config, &grid, channels).unwrap();
+            let network = Network::new(stage, &config, &layout, masked).unwrap();
             for (parameter, gradient) in network.parameters.iter().zip(&output_and_gradients(&network, 2, 1)[2..]) {
                 let learns =
                     gradient.iter().all(|value| value.is_finite()) && gradient.iter().any(|&value| value != 0.0);
@@ -146,7 +159,7 @@ fn the_autoencoder_commutes_with_shifts_along_periodic_axes_only() {
         let mut config = narrow_config(&grid, 2);
         (config.autoencoder.style, config.autoencoder.patch) = (style, OneOrEach::All(2));
         (config.autoencoder.encoder.widths, config.autoencoder.decoder.widths) = (vec![6, 10], vec![8, 12]);
-        let network = Network::new(Stage::Autoencoder, &config, &grid, 2).unwrap();
+        let network = Network::new(Stage::Autoencoder, &config, &layout(&grid, 2), false).unwrap();
         let model = Model { weights: hashed_weights(&network), network };
         let forward = |values| ops::values(model.forward(model.network.input.field(values, &Device::flex())));
         let rolled = |mut values: Vec<f32>| {

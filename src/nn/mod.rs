@@ -10,6 +10,7 @@ use burn::Tensor;
 use burn::tensor::DType;
 
 pub use builder::{Builder, ConvSpec};
+pub use resize::resize;
 pub use weights::{Parameter, Weights};
 
 use self::attention::Attention;
@@ -51,6 +52,8 @@ pub enum Layer {
     Unfold([usize; 3]),
     /// Pads or crops the far end of each axis.
     Resize(Grid),
+    /// Keeps this many channels.
+    Leading(usize),
     Sequence(Vec<Layer>),
     /// Works in the format of training. What goes in, what comes out and what is added to that stay f32, so a
     /// small increment is not lost in its state.
@@ -119,7 +122,8 @@ impl Layer {
             Self::Coordinates(dims) => ops::plus(with_coordinates(x, *dims), addend),
             Self::Fold(factors) => ops::plus(ops::fold(x, *factors, false), addend),
             Self::Unfold(factors) => ops::plus(ops::fold(x, *factors, true), addend),
-            Self::Resize(grid) => ops::plus(resize::resize(x, grid), addend),
+            Self::Resize(grid) => ops::plus(resize(x, grid), addend),
+            Self::Leading(count) => ops::plus(if x.dims()[4] == *count { x } else { x.narrow(4, 0, *count) }, addend),
             Self::Sequence(layers) => match layers.split_last() {
                 Some((last, earlier)) => {
                     last.forward_plus(weights, earlier.iter().fold(x, |x, layer| layer.forward(weights, x)), addend)

@@ -7,12 +7,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
+use rand::RngExt;
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::config::{self, Config, Generate, Problem, Symmetries};
-use crate::data::{Dataset, Description, Npy, SMOKE_FIELDS, Writer};
-use crate::grid::Boundary;
+use crate::config::{self, Config, Drawn, Generate, Problem, Symmetries};
+use crate::data::{Container, Dataset, Description, Header, Labels, Layout, SMOKE_FIELDS, Writer, transposed};
+use crate::grid::{Boundary, Grid};
 use crate::progress::{Interrupted, Progress};
 use crate::{memory, random};
 
@@ -26,6 +27,7 @@ pub struct Simulation {
     /// With the sizes that `initial` sets, and the solver's grid, filled in.
     pub settings: Generate,
     pub description: Description,
+    layout: Layout,
     seed: u64,
     initial: Option<Dataset>,
 }
@@ -60,15 +62,46 @@ impl Simulation {
             Problem::Ns2d => (&["vorticity"][..], Boundary::Periodic, 1.0, Symmetries::Ns2d),
             Problem::Smoke3d => (&SMOKE_FIELDS[..], Boundary::Wall, smoke3d::TIME_STEP.into(), Symmetries::Smoke3d),
         };
-        let description = Description {
-            axes: Description::written_axes(axes),
+        let ranges = [("buoyancy", settings.buoyancy), ("viscosity", Some(settings.viscosity))];
+        let drawn: Vec<_> = ranges
+            .into_iter()
+            .filter_map(|(name, range)| Some((name, range.filter(|range| matches!(range, Drawn::Between(_)))?)))
+            .collect();
+        let layout = Layout {
+            trajectories: settings.trajectories,
+            frames: settings.frames,
             fields: fields.iter().map(|&field| field.into()).collect(),
-            boundary: vec![boundary; axes.len()],
+            parameters: drawn.iter().map(|&(name, _)| name.into()).collect(),
+            grid: Grid { shape: settings.grid.clone(), boundary: vec![boundary; axes.len()] },
+            axis_names: axes.into(),
             time_step: Some(time_step),
             symmetries,
-            origin,
+            ..Layout::default()
         };
-        Ok(Self { settings, description, seed, initial })
+        let all: Vec<usize> = (0..if drawn.is_empty() { 0 } else { settings.trajectories }).collect();
+        let values = |&index: &usize| drawn.iter().map(|&(name, range)| draw(name, range, seed, index)).collect();
+        if !drawn.is_empty() {
+            origin["seed"] = seed.into();
+        }
+        let description = Description::of(&layout, &all.iter().map(values).collect::<Vec<_>>(), &all, origin);
+        Ok(Self { settings, description, layout, seed, initial })
+    }
+
+    /// What the data will be read as, before it exists.
+    pub fn layout(&self, settings: &config::Data) -> Result<Layout> {
+        let Layout { frames, grid, fields, parameters, time_step, symmetries, .. } = &self.layout;
+        let statics = settings.statics.clone().unwrap_or_default();
+        let moving = fields.iter().filter(|field| !statics.contains(field)).cloned().collect();
+        Ok(Layout {
+            frames: frames.div_ceil(settings.time_stride),
+            fields: settings.fields.clone().filter(|fields| !fields.is_empty()).unwrap_or(moving),
+            parameters: settings.parameters.as_ref().unwrap_or(parameters).clone(),
+            grid: Layout::sampled_grid(&grid.shape, &grid.boundary, settings)?.0,
+            time_step: time_step.map(|step| step * settings.time_stride as f64),
+            symmetries: settings.symmetries.unwrap_or(*symmetries),
+            statics,
+            ..self.layout.clone()
+        })
     }
 
     /// Whether the file at `path` came from `generate`, with any settings.
@@ -91,9 +124,11 @@ impl Simulation {
             "one trajectory takes {}, which is over half of the machine's memory; lower generate.frames or generate.grid",
             DecimalBytes(trajectory_bytes as u64)
         );
-        let mut writer = Writer::create(path, self.shape(), self.description.clone(), true)?;
+        let header =
+            Header { shape: self.shape(), description: self.description.clone(), labels: Labels::plain(&self.layout) };
+        let (writer, cells) = (Writer::create(path, &header, true)?, self.layout.grid.cells());
         let round = (ROUND_PER_THREAD * rayon::current_num_threads()).min(ROUND_BYTES / trajectory_bytes).max(1);
-        let done = writer.whole_trajectories()?;
+        let done = writer.done;
         progress.begin("generate", done as f64 / trajectories as f64);
         for first in (done..trajectories).step_by(round) {
             let last = trajectories.min(first + round);
@@ -101,9 +136,9 @@ impl Simulation {
                 (first..last).into_par_iter().with_max_len(1).map(|index| self.trajectory(index, progress)).collect();
             for (index, solution) in (first..).zip(solved) {
                 match solution {
-                    Ok(solution) => {
-                        (0..frames).zip(solution).try_for_each(|(time, frame)| writer.write(index, time, &frame))?
-                    }
+                    Ok(solution) => (0..frames)
+                        .zip(solution)
+                        .try_for_each(|(time, frame)| writer.write(index, time, &transposed(&frame, cells)))?,
                     Err(error) if error.is::<Interrupted>() => return Err(error),
                     Err(error) => {
                         writer.discard();
@@ -113,18 +148,17 @@ impl Simulation {
             }
             progress.advance(last as f64 / trajectories as f64, &format!("{last} of {trajectories} trajectories"));
         }
-        writer.finish()
+        writer.finish(true)
     }
 
     fn trajectory(&self, index: usize, progress: &dyn Progress) -> Result<Vec<Vec<f32>>> {
-        let Generate { problem, frames, viscosity, cfl, ref grid, ref solver_grid, .. } = self.settings;
+        let Generate { problem, frames, viscosity, buoyancy, cfl, ref grid, ref solver_grid, .. } = self.settings;
         let (solver_grid, mut random) =
             (solver_grid.as_ref().unwrap_or(grid), random::generator(self.seed, "initial state", index));
-        let given = self
-            .initial
-            .as_ref()
-            .map(|initial| initial.read_step(&initial.layout.clips()[index..=index], 0))
-            .transpose()?;
+        let viscosity = draw("viscosity", viscosity, self.seed, index);
+        let buoyancy = buoyancy.map_or(smoke3d::BUOYANCY, |range| draw("buoyancy", range, self.seed, index));
+        let given = self.initial.as_ref().map(|initial| initial.read_fields(&[(index, 0)])).transpose()?;
+        ensure!(!given.iter().flatten().any(|value| value.is_nan()), "generate.initial has NaN");
         let mut frame: Box<dyn FnMut(usize) -> Result<Vec<f32>>> = match problem {
             Problem::Ns2d => {
                 let [grid, solver_grid] = [grid, solver_grid].map(|shape| [shape[0], shape[1]]);
@@ -136,7 +170,7 @@ impl Simulation {
             Problem::Smoke3d => {
                 let [grid, solver_grid] = [grid, solver_grid].map(|shape| [shape[0], shape[1], shape[2]]);
                 let start = given.unwrap_or_else(|| smoke3d::random_smoke(solver_grid, &mut random));
-                let mut solver = smoke3d::Solver::new(&start, solver_grid, &self.settings)?;
+                let mut solver = smoke3d::Solver::new(&start, solver_grid, &self.settings, viscosity, buoyancy)?;
                 Box::new(move |time| {
                     if time > 0 {
                         solver.advance();
@@ -149,8 +183,17 @@ impl Simulation {
     }
 }
 
+/// A trajectory's value. Viscosities are even in their logarithm.
+fn draw(name: &str, range: Drawn, seed: u64, trajectory: usize) -> f64 {
+    let ([low, high], share) = (range.ends(), random::generator(seed, name, trajectory).random::<f64>());
+    if name == "viscosity" && low != high { low * (high / low).powf(share) } else { low + (high - low) * share }
+}
+
 fn open_initial(path: &Path, axes: &[char]) -> Result<Dataset> {
-    let (shape, names) = (Npy::open(path)?.shape, axes.iter().map(char::to_string).collect::<Vec<_>>().join(", "));
+    let (shape, names) = (
+        Container::open(path)?.variables.iter().map(|variable| variable.shape.clone()).next().unwrap_or_default(),
+        axes.iter().map(char::to_string).collect::<Vec<_>>().join(", "),
+    );
     ensure!(
         shape.len() == 1 + axes.len(),
         "{} has the shape {shape:?}, but must be [trajectory, {names}]",

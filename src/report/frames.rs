@@ -20,6 +20,9 @@ const LEFT: usize = 130;
 const RIGHT: usize = 110;
 const HEADER: usize = 34;
 
+const MISSING: RGBColor = RGBColor(200, 200, 200);
+const BLOWN_UP: RGBColor = RGBColor(0, 255, 0);
+
 /// Evenly spread steps from the first to the last.
 pub fn shown_steps(steps: usize) -> Vec<usize> {
     let mut shown: Vec<usize> = (0..COLUMNS).map(|column| (column * steps / (COLUMNS - 1)).max(1)).collect();
@@ -56,8 +59,11 @@ impl Scale {
     }
 
     fn colour(&self, value: f32) -> RGBColor {
-        if !value.is_finite() {
-            return RGBColor(0, 255, 0);
+        if value.is_nan() {
+            return MISSING;
+        }
+        if value.is_infinite() {
+            return BLOWN_UP;
         }
         let share = f64::from((value - self.low) / (self.high - self.low).max(f32::MIN_POSITIVE));
         // The diverging map runs from red to blue, and readers expect red above zero.
@@ -102,7 +108,16 @@ impl Filmstrip<'_> {
         let scale = Scale::of_field(&truth);
         let mut rows = Vec::new();
         for (name, frames) in &self.predictions {
-            let planes = self.planes(frames, channel, cut);
+            let mut planes = self.planes(frames, channel, cut);
+            for (value, truth) in planes.iter_mut().flatten().zip(truth.iter().flatten()) {
+                *value = if truth.is_nan() {
+                    f32::NAN
+                } else if value.is_nan() {
+                    f32::INFINITY
+                } else {
+                    *value
+                };
+            }
             let errors = planes
                 .iter()
                 .zip(&truth)
@@ -164,7 +179,7 @@ impl Filmstrip<'_> {
     }
 }
 
-fn number(value: f32) -> String {
+pub fn number(value: f32) -> String {
     match value.abs() {
         0.0 | 0.01..1e3 => format!("{value:.3}"),
         1e3..1e7 => format!("{value:.1}"),

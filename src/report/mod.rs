@@ -11,7 +11,7 @@ use plotters::prelude::*;
 use serde::{Serialize, Serializer};
 
 pub use curves::{Curve, draw_error_by_step};
-pub use frames::{Filmstrip, shown_steps};
+pub use frames::{Filmstrip, number, shown_steps};
 
 use crate::files;
 use crate::metrics::Scores;
@@ -27,6 +27,21 @@ pub struct Report {
 }
 
 impl Report {
+    /// Compares each trained model with persistence.
+    pub fn judge(&mut self) {
+        let Some((Entry { scores: baseline, .. }, models)) = self.models.split_last_mut() else { return };
+        for entry in models.iter_mut().filter(|entry| entry.cost.is_some()) {
+            entry.beats_persistence =
+                Some(entry.scores.rel_l2 < baseline.rel_l2 && entry.scores.vrmse < baseline.vrmse);
+        }
+    }
+
+    /// A sentence for each model that loses.
+    pub fn verdicts(&self) -> impl Iterator<Item = String> {
+        let losers = self.models.iter().filter(|entry| entry.beats_persistence == Some(false));
+        losers.map(|entry| format!("The {} model is no better than persistence in rel_l2 or in vrmse; do not rely on it, and give it more data or time.", entry.name))
+    }
+
     /// The trained models, or the reconstruction if the autoencoder is all there is. Persistence is always last.
     pub fn headliners(&self) -> impl Iterator<Item = &Entry> {
         self.models
@@ -45,6 +60,9 @@ pub struct Entry {
     pub scores: Scores,
     #[serde(flatten)]
     pub cost: Option<Cost>,
+    /// In both scores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub beats_persistence: Option<bool>,
 }
 
 #[derive(Clone, Copy, Serialize)]

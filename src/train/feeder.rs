@@ -64,7 +64,10 @@ impl<'a> Feeder<'a> {
         }
         if self.settings.noise > 0.0 {
             let noise = noise(random, window[0].len());
-            window[0].iter_mut().zip(noise).for_each(|(value, noise)| *value += self.settings.noise as f32 * noise);
+            let FieldShape { channels, context, .. } = self.shape;
+            let own =
+                window[0].iter_mut().zip(noise).enumerate().filter(|(index, _)| index % channels < channels - context);
+            own.for_each(|(_, (value, noise))| *value += self.settings.noise as f32 * noise);
         }
         Ok(window)
     }
@@ -72,7 +75,8 @@ impl<'a> Feeder<'a> {
     /// The table is normalised already, so a channel that a symmetry moves or negates is normalised anew.
     fn gather(&self, pick: &Pick) -> Gather {
         let (offsets, sources) = pick.symmetry.sources(&self.shape.grid, self.shape.channels);
-        let (normalisation, gains) = (self.samples.normalisation(), self.samples.normalisation().gain());
+        let normalisation = self.samples.normalisation().widened(self.shape.channels);
+        let gains = normalisation.gain();
         let channel = |(to, (from, sign)): (usize, (usize, f32))| {
             let (sign, mean) = (f64::from(sign), &normalisation.mean);
             (
@@ -125,8 +129,8 @@ mod tests {
             Ok(picks.iter().flat_map(frame).collect())
         }
 
-        fn normalisation(&self) -> &Normalisation {
-            &self.1
+        fn normalisation(&self) -> Normalisation {
+            self.1.clone()
         }
     }
 
@@ -143,10 +147,11 @@ mod tests {
             axis_names,
             time_step: None,
             symmetries: Symmetries::Smoke3d,
+            ..Layout::default()
         };
         let samples =
             Noise(layout, Normalisation { mean: vec![0.3, -1.0, 2.0, 0.5], deviation: vec![1.0, 0.5, 3.0, 2.0] });
-        let (shape, settings) = (FieldShape { grid, channels: 4 }, Train { batch: 24, ..Train::default() });
+        let (shape, settings) = (FieldShape { grid, channels: 4, context: 0 }, Train { batch: 24, ..Train::default() });
         let [host, mut resident] = [(); 2].map(|()| Feeder::new(&samples, &shape, &settings, 2, 2));
         resident.move_to(gpu(), &Quiet).unwrap();
         assert!(resident.table.is_some());

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use rand::RngExt;
 use rayon::prelude::*;
 
+use super::clips::Numbering;
 use super::samples::{Frames, Pick, Samples};
 use crate::config::Config;
 use crate::data::{Moments, Normalisation, Symmetry};
@@ -30,8 +31,7 @@ pub struct Latents {
     file: Mapped,
     latent_len: usize,
     copies: usize,
-    clips: usize,
-    clip_len: usize,
+    numbering: Numbering,
 }
 
 impl Latents {
@@ -42,7 +42,7 @@ impl Latents {
         folder: &Path,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let (network, clip_len, started) = (&autoencoder.network, frames.clip_len(), Instant::now());
+        let (network, numbering, started) = (&autoencoder.network, frames.numbering.clone(), Instant::now());
         let (latent_len, settings) = (network.latent.values(), &config.propagator.train);
         let (wanted, copy_len) = (config.propagator.copies.min(frames.symmetries.len()), frames.frames());
         let failure = "cannot cache the latents (propagator.copies and autoencoder.latent_channels set their size)";
@@ -56,10 +56,11 @@ impl Latents {
             || settings.minutes.is_none_or(|minutes| started.elapsed().as_secs_f64() <= CACHING_SHARE * 60.0 * minutes);
         while copies == 0 || (copies < wanted && has_time()) {
             let mut random = random::generator(config.seed, "copies", copies);
-            let picks = (0..copy_len).step_by(clip_len).flat_map(|first| {
+            let symmetries = numbering.clips.iter().flat_map(|clip| {
                 let symmetry = if copies == 0 { Symmetry::IDENTITY } else { frames.symmetries.draw(&mut random) };
-                (first..first + clip_len).map(move |frame| Pick { frame, symmetry })
+                std::iter::repeat_n(symmetry, clip.frames)
             });
+            let picks = symmetries.enumerate().map(|(frame, symmetry)| Pick { frame, symmetry });
             let mut done = copies * copy_len;
             for picks in picks.collect::<Vec<_>>().chunks(inference_batch(network)) {
                 progress.check_stop()?;
@@ -77,24 +78,25 @@ impl Latents {
             copies += 1;
         }
         Ok(Self {
-            normalisation: Normalisation::with_shared_scale(&moments),
+            normalisation: Normalisation::with_shared_scale(
+                &Moments::pooled(&moments.iter().collect::<Vec<_>>()),
+                network.latent.channels - network.latent.context,
+            ),
             file: Mapped::new(&file).context(failure)?,
             latent_len,
             copies,
-            clips: copy_len / clip_len,
-            clip_len,
+            numbering,
         })
     }
 }
 
 impl Samples for Latents {
     fn frames(&self) -> usize {
-        self.copies * self.clips * self.clip_len
+        self.copies * self.numbering.frames()
     }
 
     fn pick(&self, ahead: usize, random: &mut Random) -> Pick {
-        let clip = random.random_range(0..self.copies) * self.clips + random.random_range(0..self.clips);
-        Pick::plain(clip * self.clip_len + random.random_range(0..self.clip_len - ahead))
+        Pick::plain(random.random_range(0..self.copies) * self.numbering.frames() + self.numbering.draw(ahead, random))
     }
 
     fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
@@ -108,7 +110,7 @@ impl Samples for Latents {
         Ok(values)
     }
 
-    fn normalisation(&self) -> &Normalisation {
-        &self.normalisation
+    fn normalisation(&self) -> Normalisation {
+        self.normalisation.clone()
     }
 }

@@ -11,6 +11,9 @@ use crate::ops::{Field, Inputs, Optimiser, Replay, Rule, Tally, UpdateSettings};
 use crate::progress::Progress;
 use crate::run::Array;
 
+/// With the buffers of reading and of validation.
+const PROGRAM_BYTES: u64 = 250_000_000;
+
 /// A model with its optimiser's state.
 pub struct Learner {
     pub model: Model,
@@ -29,6 +32,13 @@ fn micro_batch(network: &Network, settings: &Train, device: &Chosen) -> usize {
         device.samples_fitting(network.parameter_count(), kept, network.widest)
     });
     (1..=fitting.min(settings.batch)).rev().find(|&samples| settings.batch.is_multiple_of(samples)).unwrap_or(1)
+}
+
+/// In bytes, roughly: the weights with their gradient and averages, the copies that saving takes, and one pass.
+pub fn memory_needed(network: &Network, settings: &Train, device: &Chosen) -> u64 {
+    let kept = network.activations
+        * (objective::passes_kept(network, settings) * micro_batch(network, settings, device)) as f64;
+    PROGRAM_BYTES + 4 * (13 * network.parameter_count() as u64 + (1.5 * kept) as u64)
 }
 
 impl Learner {

@@ -1,5 +1,6 @@
 //! The one training loop: budget, schedule, validation, checkpoints and resuming.
 
+mod clips;
 mod feeder;
 mod latents;
 mod learner;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 pub use latents::Latents;
-pub use learner::Learner;
+pub use learner::{Learner, memory_needed};
 pub use objective::passes_kept;
 pub use samples::{Frames, Samples};
 

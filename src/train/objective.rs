@@ -21,7 +21,10 @@ pub fn losses(network: &Network, weights: &Weights, window: &[Field], settings: 
     let mean = |pairs: Vec<(Field, Field)>| {
         let (relative, weight) =
             (matches!(settings.loss, Loss::RelativeL2), ((pairs.len() * settings.batch) as f32).recip());
-        let losses = pairs.into_iter().map(|(prediction, target)| ops::loss(prediction, target, relative, weight));
+        let losses = pairs
+            .into_iter()
+            .map(|(prediction, target)| network.comparable(prediction, target))
+            .map(|(prediction, target)| ops::loss(prediction, target, relative, weight));
         losses.reduce(|total, loss| total + loss).expect("a window has a target")
     };
     if network.strategy != Strategy::Combined {

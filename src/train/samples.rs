@@ -1,10 +1,9 @@
 //! What training draws from, and the data's frames as such a source.
 
 use anyhow::Result;
-use rand::RngExt;
-use rayon::prelude::*;
 
-use crate::data::{Clip, Dataset, Normalisation, Symmetry, SymmetryGroup};
+use super::clips::Numbering;
+use crate::data::{Dataset, Normalisation, Symmetry, SymmetryGroup};
 use crate::random::Random;
 use crate::run::DataRecord;
 
@@ -21,7 +20,7 @@ impl Pick {
     }
 }
 
-/// Equally long clips, whose frames are numbered straight through.
+/// Clips, whose frames are numbered straight through.
 pub trait Samples: Sync {
     fn frames(&self) -> usize;
 
@@ -31,7 +30,8 @@ pub trait Samples: Sync {
     /// Normalised, one after another.
     fn read(&self, picks: &[Pick]) -> Result<Vec<f32>>;
 
-    fn normalisation(&self) -> &Normalisation;
+    /// Of the channels that a symmetry can move or negate.
+    fn normalisation(&self) -> Normalisation;
 }
 
 /// The training frames, each window under a symmetry of its own.
@@ -39,51 +39,37 @@ pub struct Frames<'a> {
     data: &'a Dataset,
     record: &'a DataRecord,
     pub(super) symmetries: SymmetryGroup,
+    pub(super) numbering: Numbering,
 }
 
 impl<'a> Frames<'a> {
     pub fn new(data: &'a Dataset, record: &'a DataRecord, augment: bool) -> Result<Self> {
         let symmetries = if augment { SymmetryGroup::of(&data.layout)? } else { SymmetryGroup::trivial() };
-        Ok(Self { data, record, symmetries })
-    }
-
-    fn clips(&self) -> &[Clip] {
-        &self.record.split.train
-    }
-
-    pub(super) fn clip_len(&self) -> usize {
-        self.clips()[0].frames
+        Ok(Self { data, record, symmetries, numbering: Numbering::new(&record.split.train) })
     }
 }
 
 impl Samples for Frames<'_> {
     fn frames(&self) -> usize {
-        self.clips().len() * self.clip_len()
+        self.numbering.frames()
     }
 
     fn pick(&self, ahead: usize, random: &mut Random) -> Pick {
-        let frame = random.random_range(0..self.clips().len()) * self.clip_len()
-            + random.random_range(0..self.clip_len() - ahead);
-        Pick { frame, symmetry: self.symmetries.draw(random) }
+        Pick { frame: self.numbering.draw(ahead, random), symmetry: self.symmetries.draw(random) }
     }
 
     fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
-        let len = self.data.layout.frame_len();
-        let mut values = vec![0.0; picks.len() * len];
-        values.par_chunks_mut(len).zip(picks).try_for_each_init(
-            || vec![0.0; len],
-            |stored, (frame, pick)| {
-                let clip = self.clips()[pick.frame / self.clip_len()];
-                self.data.read(clip.trajectory, clip.start + pick.frame % self.clip_len(), stored)?;
-                pick.symmetry.apply(&self.data.layout.grid, stored, frame);
-                self.record.normalisation.apply(frame);
-                anyhow::Ok(())
-            },
-        )?;
-        Ok(values)
+        let ids: Vec<_> = picks.iter().map(|pick| self.numbering.id(pick.frame)).collect();
+        let frames = self.data.map_frames(&ids, |index, mut frame| {
+            if picks[index].symmetry != Symmetry::IDENTITY {
+                picks[index].symmetry.apply(&self.data.layout.grid, &frame.clone(), &mut frame);
+            }
+            self.record.scaling().input(frame, &self.data.parameters[ids[index].0])
+        });
+        Ok(frames?.concat())
     }
 
-    fn normalisation(&self) -> &Normalisation {
-        &self.record.normalisation
+    fn normalisation(&self) -> Normalisation {
+        self.record.normalisation.clone().widened(self.record.layout.channels())
     }
 }

@@ -81,9 +81,9 @@ fn bad_arrays_are_named() {
     sandbox.save(
         "own.npy",
         &WAVES,
-        &array(WAVES, |index| if index == [5, 3, 2, 2, 1] { f32::NAN } else { wave(index) }),
+        &array(WAVES, |index| if index == [5, 3, 2, 2, 1] { f32::INFINITY } else { wave(index) }),
     );
-    sandbox.refuses("run own.toml", &["NaN", "trajectory 5, frame 3"]);
+    sandbox.refuses("run own.toml", &["infinite", "trajectory 5, frame 3"]);
     assert!(!sandbox.path("runs").exists());
 }
 

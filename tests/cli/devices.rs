@@ -50,6 +50,9 @@ mod gpu {
         let value =
             |index @ [n, t, x, y, _]: [usize; 5]| wave(index) + 0.2 * ((n * 7 + t * 3 + x * x + y * x) as f32).sin();
         sandbox.save("own.npy", &WAVES, &array(WAVES, value));
+        let holed = |index @ [_, _, x, y, _]: [usize; 5]| if x < 3 && y > 8 { f32::NAN } else { value(index) };
+        sandbox.save("holed.npy", &WAVES, &array(WAVES, holed));
+        sandbox.save("phase.npy", &WAVES[..1], &array([WAVES[0]], |[n]| n as f32));
         sandbox
     }
 
@@ -85,11 +88,12 @@ mod gpu {
             );
             (sandbox.json(&format!("bench-fno {settings}")), STAGES.map(|stage| sandbox.weights(run, stage)))
         };
-        for (style, attention, precision, tolerance) in
-            [("paper", "true", "f32", 1e-4), ("compact", "factorized", "bf16", 1e-2)]
+        let context = "--set data.path=holed.npy --set data.parameters=phase.npy";
+        for (style, attention, precision, data, tolerance) in
+            [("paper", "true", "f32", context, 1e-4), ("compact", "factorized", "bf16", "", 1e-2)]
         {
             let network = format!(
-                "--set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}",
+                "{data} --set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}",
                 style == "compact"
             );
             let (_, start) = train(&format!("{style}-start"), "cpu", 1, &network);

@@ -2,7 +2,9 @@
 
 mod ablations;
 mod bad_input;
+mod context;
 mod devices;
+mod formats;
 mod generate;
 mod own_data;
 mod pipeline;

@@ -63,6 +63,19 @@ impl Sandbox {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    /// A folder of fixtures.
+    pub fn copy_in(&self, source: &str, name: &str) {
+        fs::create_dir(self.path(name)).unwrap();
+        for entry in fixture(source).read_dir().unwrap().map(Result::unwrap) {
+            let [source, name] = [source, name].map(|folder| format!("{folder}/{}", entry.file_name().display()));
+            if entry.path().is_dir() {
+                self.copy_in(&source, &name)
+            } else {
+                self.write(&name, fs::read(entry.path()).unwrap())
+            }
+        }
+    }
+
     /// Arguments are split at spaces, and `~` is a space within one.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_latentpde"));

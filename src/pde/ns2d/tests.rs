@@ -68,6 +68,7 @@ fn each_symmetry_commutes_with_the_flow() {
             axis_names: vec!['x', 'y'],
             time_step: None,
             symmetries: Symmetries::Ns2d,
+            ..Layout::default()
         };
         let group = SymmetryGroup::of(&layout).unwrap();
         assert_eq!(group.len(), members);

@@ -16,7 +16,7 @@ use crate::config::{Advection, Generate};
 use crate::grid::unravel;
 
 pub const TIME_STEP: f32 = 0.75;
-const BUOYANCY: f32 = 0.5;
+pub const BUOYANCY: f64 = 0.5;
 /// Explicit diffusion is stable while `viscosity · step / cell²` is below this. A longer step is cut up.
 const STABLE_DIFFUSION: f64 = 1.0 / 6.0;
 const MOST_DIFFUSION_STEPS: f64 = 1000.0;
@@ -30,16 +30,17 @@ pub struct Solver {
     advection: Advection,
     /// Cells that a unit speed covers in a step.
     travel: f32,
+    buoyancy: f32,
     diffusion: f32,
     diffusion_steps: usize,
 }
 
 impl Solver {
     /// With the air at rest.
-    pub fn new(smoke: &[f32], shape: [usize; 3], settings: &Generate) -> Result<Self> {
+    pub fn new(smoke: &[f32], shape: [usize; 3], settings: &Generate, viscosity: f64, buoyancy: f64) -> Result<Self> {
         let (cell, advection) =
             settings.cell.zip(settings.advection).context("generate.cell or generate.advection is unset")?;
-        let diffusion = settings.viscosity * f64::from(TIME_STEP) / (cell * cell);
+        let diffusion = viscosity * f64::from(TIME_STEP) / (cell * cell);
         let diffusion_steps = (diffusion / STABLE_DIFFUSION).ceil();
         ensure!(
             diffusion_steps <= MOST_DIFFUSION_STEPS,
@@ -53,6 +54,7 @@ impl Solver {
             lattice,
             advection,
             travel: TIME_STEP / cell as f32,
+            buoyancy: buoyancy as f32,
             diffusion: (diffusion / diffusion_steps.max(1.0)) as f32,
             diffusion_steps: diffusion_steps as usize,
         })
@@ -89,7 +91,7 @@ impl Solver {
 
     /// One component, carried by the velocity and pushed by buoyancy.
     fn driven(&self, axis: usize) -> Vec<f32> {
-        let (next, lift) = (self.lattice.strides[axis], if axis == 2 { 0.5 * TIME_STEP * BUOYANCY } else { 0.0 });
+        let (next, lift) = (self.lattice.strides[axis], if axis == 2 { 0.5 * TIME_STEP * self.buoyancy } else { 0.0 });
         self.lattice.component(axis, |index, place| {
             let (here, there) = (self.centred_velocity(index), self.centred_velocity(index + next));
             let velocity = [0, 1, 2].map(|other| {

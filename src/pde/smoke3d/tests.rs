@@ -14,7 +14,7 @@ fn random_shape(random: &mut Random) -> [usize; 3] {
 fn solve(smoke: &[f32], shape: [usize; 3], steps: usize, random: &mut Random) -> Solver {
     let advection = Some(pick(random, &[Advection::Maccormack, Advection::SemiLagrangian]));
     let settings = Generate { cell: Some(pick(random, &[0.05, 0.3])), advection, ..Generate::of(Problem::Smoke3d) };
-    let mut solver = Solver::new(smoke, shape, &settings).unwrap();
+    let mut solver = Solver::new(smoke, shape, &settings, 3e-3, BUOYANCY).unwrap();
     (0..steps).for_each(|_| solver.advance());
     solver
 }
@@ -43,8 +43,7 @@ fn level_layers_of_smoke_stay_at_rest() {
         let shape = random_shape(random);
         let layers: Vec<f32> = (0..shape.iter().product()).map(|cell| (cell % shape[2]) as f32 * 0.1).collect();
         // Viscosity would hold the push back at the walls before the pressure answers it.
-        let mut solver =
-            Solver::new(&layers, shape, &Generate { viscosity: 0.0, ..Generate::of(Problem::Smoke3d) }).unwrap();
+        let mut solver = Solver::new(&layers, shape, &Generate::of(Problem::Smoke3d), 0.0, BUOYANCY).unwrap();
         (0..2).for_each(|_| solver.advance());
         assert!(largest(&solver.velocity.concat()) < 1e-4);
     });
@@ -64,6 +63,7 @@ fn a_symmetric_copy_of_a_solution_is_a_solution() {
             axis_names: vec!['x', 'y', 'z'],
             time_step: None,
             symmetries: Symmetries::Smoke3d,
+            ..Layout::default()
         };
         let group = SymmetryGroup::of(&layout).unwrap();
         assert_eq!(group.len(), if shape[1] == nx { 8 } else { 4 });
