@@ -1,9 +1,9 @@
 //! Writes that leave either the old file or the whole new one.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Seek, SeekFrom, Write};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -40,12 +40,6 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
         let _ = fs::remove_file(partial(path));
         format!("cannot write {}", path.display())
     })
-}
-
-pub fn write_at(file: &Mutex<File>, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
-    let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
-    file.seek(SeekFrom::Start(offset))?;
-    file.write_all(bytes)
 }
 
 /// Of a file, or of anything in a folder.

@@ -19,6 +19,7 @@ mod progress;
 mod random;
 mod report;
 mod run;
+mod spool;
 #[cfg(test)]
 mod testing;
 mod threads;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
@@ -9,8 +10,7 @@ use rayon::prelude::*;
 
 use super::series::{Segment, Series};
 use super::track::{Block, Sampling};
-use crate::files;
-use crate::mapped::Mapped;
+use crate::spool::Spool;
 
 /// Values that one thread reads at a time, unless a frame has more.
 const GROUP_VALUES: usize = 1 << 24;
@@ -34,9 +34,8 @@ pub struct Reader {
     pub cache: Option<Cache>,
 }
 
-/// Frames in a file that has no name, so that it goes with the process however that ends.
 pub struct Cache {
-    file: Mapped,
+    file: Spool,
     slots: HashMap<FrameId, usize>,
 }
 
@@ -136,17 +135,16 @@ impl Reader {
         if let Some(Cache { file, slots }) =
             self.cache.as_ref().filter(|cache| frames.iter().all(|frame| cache.slots.contains_key(frame)))
         {
-            let visits = frames.par_iter().enumerate().map(|(index, frame)| {
-                file.done_with(4 * len);
-                visit(index, &bytemuck::cast_slice(file)[slots[frame] * len..][..len])
-            });
+            let visits = frames.par_iter().enumerate().map_init(
+                || vec![0.0; len],
+                |planes, (index, frame)| file.read(slots[frame], planes).and_then(|()| visit(index, planes)),
+            );
             return visits.collect::<Vec<_>>().into_iter().collect();
         }
         // After an error, later groups are skipped: they could only fail later.
-        let (spare, failed) = (Mutex::new(Vec::new()), std::sync::atomic::AtomicUsize::new(usize::MAX));
+        let (spare, failed) = (Mutex::new(Vec::new()), AtomicUsize::new(usize::MAX));
         let spare = || spare.lock().unwrap_or_else(PoisonError::into_inner);
         let groups = self.groups(frames).into_par_iter().map(|group| {
-            use std::sync::atomic::Ordering::Relaxed;
             if group[0] > failed.load(Relaxed) {
                 return Ok(Vec::new());
             }
@@ -177,15 +175,9 @@ impl Reader {
         folder: &Path,
         tick: impl Fn() -> Result<()> + Sync,
     ) -> Result<()> {
-        let (failure, bytes) =
-            ("cannot cache the frames, which this source cannot give one at a time", 4 * self.frame_len() as u64);
-        files::check_free_space(&folder.join("frames"), bytes * frames.len() as u64).context(failure)?;
-        let file = Mutex::new(tempfile::tempfile_in(folder).context(failure)?);
-        self.map(frames, |slot, planes| {
-            files::write_at(&file, slot as u64 * bytes, bytemuck::cast_slice(planes)).context(failure)?;
-            tick()
-        })?;
-        let file = Mapped::new(&file.into_inner().unwrap_or_else(PoisonError::into_inner)).context(failure)?;
+        let failure = "cannot cache the frames, which this source cannot give one at a time";
+        let file = Spool::new(folder, frames.len(), self.frame_len(), failure)?;
+        self.map(frames, |slot, planes| file.write(slot, planes).and_then(|()| tick()))?;
         self.cache = Some(Cache { file, slots: frames.iter().copied().zip(0..).collect() });
         Ok(())
     }

@@ -1,10 +1,9 @@
 //! The latents of the training frames, cached in a file so that they need not fit in memory.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rand::RngExt;
 use rayon::prelude::*;
 
@@ -13,11 +12,12 @@ use super::samples::{Frames, Pick, Samples};
 use crate::config::Config;
 use crate::data::{Moments, Normalisation, Symmetry};
 use crate::evaluate::inference_batch;
-use crate::mapped::Mapped;
+
 use crate::model::{Model, Part};
+use crate::ops;
 use crate::progress::Progress;
 use crate::random::{self, Random};
-use crate::{files, ops};
+use crate::spool::Spool;
 
 /// Under a budget in minutes, no further copy is cached once this share of it is gone.
 const CACHING_SHARE: f64 = 0.2;
@@ -27,8 +27,8 @@ const TASK_LEN: usize = 1 << 16;
 /// Several symmetric copies of each training trajectory.
 pub struct Latents {
     pub normalisation: Normalisation,
-    /// `[copy, clip, frame, latent]`. It has no name, so it goes with the process however that ends.
-    file: Mapped,
+    /// `[copy, clip, frame, latent]`.
+    file: Spool,
     latent_len: usize,
     copies: usize,
     numbering: Numbering,
@@ -46,9 +46,7 @@ impl Latents {
         let (latent_len, settings) = (network.latent.values(), &config.propagator.train);
         let (wanted, copy_len) = (config.propagator.copies.min(frames.symmetries.len()), frames.frames());
         let failure = "cannot cache the latents (propagator.copies and autoencoder.latent_channels set their size)";
-        files::check_free_space(&folder.join("latents"), (4 * wanted * copy_len * latent_len) as u64)
-            .context(failure)?;
-        let mut file = tempfile::tempfile_in(folder).context(failure)?;
+        let file = Spool::new(folder, wanted * copy_len, latent_len, failure)?;
 
         progress.begin("latents", 0.0);
         let (mut copies, mut moments) = (0, Vec::new());
@@ -66,7 +64,7 @@ impl Latents {
                 progress.check_stop()?;
                 let field = network.input.field(frames.read(picks)?, &autoencoder.device());
                 let latents = ops::values(autoencoder.part(Part::Encoder, field));
-                file.write_all(bytemuck::cast_slice(&latents)).context(failure)?;
+                file.write(done, &latents)?;
                 if copies == 0 {
                     moments.par_extend(
                         latents.par_chunks(latent_len).map(|latent| Moments::of(latent, network.latent.channels)),
@@ -82,7 +80,7 @@ impl Latents {
                 &Moments::pooled(&moments.iter().collect::<Vec<_>>()),
                 network.latent.channels - network.latent.context,
             ),
-            file: Mapped::new(&file).context(failure)?,
+            file,
             latent_len,
             copies,
             numbering,
@@ -100,13 +98,11 @@ impl Samples for Latents {
     }
 
     fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
-        let (stored, len): (&[f32], _) = (bytemuck::cast_slice(&self.file), self.latent_len);
+        let len = self.latent_len;
         let mut values = vec![0.0; picks.len() * len];
-        values.par_chunks_mut(len).zip(picks).with_min_len(TASK_LEN / len).for_each(|(latent, pick)| {
-            latent.copy_from_slice(&stored[pick.frame * len..][..len]);
-            self.file.done_with(size_of_val(latent));
-            self.normalisation.apply(latent);
-        });
+        values.par_chunks_mut(len).zip(picks).with_min_len(TASK_LEN / len).try_for_each(|(latent, pick)| {
+            self.file.read(pick.frame, latent).map(|()| self.normalisation.apply(latent))
+        })?;
         Ok(values)
     }
 

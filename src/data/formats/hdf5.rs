@@ -1,10 +1,12 @@
 //! HDF5, which is also netCDF-4 and MATLAB's v7.3.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use positioned_io::ReadAt;
 use rust_hdf5::{DatatypeMessage, H5Attribute, H5Dataset, H5File, H5Group, H5Type, StorageLayout};
 
 use super::number::{Bytes, Kind, Number, View, strides};
@@ -17,9 +19,9 @@ const BEST_RATIO: usize = 10_000;
 const HARMLESS_BYTES: usize = 1 << 28;
 
 /// The signature is at the start, or after a user's block whose size is a power of two.
-pub fn is_in(bytes: &[u8]) -> bool {
-    let places = std::iter::once(0).chain((9..32).map(|power| 1 << power));
-    places.filter_map(|place| bytes.get(place..)).any(|rest| rest.starts_with(SIGNATURE))
+pub fn is_in(file: &File) -> bool {
+    let (mut places, mut found) = (std::iter::once(0).chain((9..32).map(|power| 1 << power)), [0; SIGNATURE.len()]);
+    places.any(|place| file.read_exact_at(place, &mut found).is_ok() && found == SIGNATURE)
 }
 
 struct Array {

@@ -10,6 +10,7 @@ mod zarr;
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -100,14 +101,16 @@ impl Container {
                 return zarr::open(path);
             }
             ensure!(path.is_file(), "it is not a file");
-            let bytes = Arc::new(Mapped::new(&File::open(path)?)?);
-            let starts = |magic: &[u8]| bytes.iter().zip(magic).all(|(a, b)| a == b);
+            let (file, mut first) = (File::open(path)?, Vec::new());
+            (&file).take(16).read_to_end(&mut first)?;
+            let starts = |magic: &[u8]| first.iter().zip(magic).all(|(a, b)| a == b);
+            let mapped = || Mapped::new(&file).map(Arc::new);
             match () {
-                () if starts(numpy::MAGIC) => numpy::open_array(path, bytes),
-                () if starts(b"PK") => numpy::open_archive(path, bytes),
-                () if starts(b"CDF") => netcdf::open(path, bytes),
-                () if hdf5::is_in(&bytes) => hdf5::open(path, starts(b"MATLAB")),
-                () if starts(b"MATLAB") => matlab::open(path, bytes),
+                () if starts(numpy::MAGIC) => numpy::open_array(path, mapped()?),
+                () if starts(b"PK") => numpy::open_archive(path, mapped()?),
+                () if starts(b"CDF") => netcdf::open(path, mapped()?),
+                () if hdf5::is_in(&file) => hdf5::open(path, starts(b"MATLAB")),
+                () if starts(b"MATLAB") => matlab::open(path, mapped()?),
                 () => bail!(Damage("is not a .npy, .npz, HDF5, MATLAB (v5 or later) or netCDF file".into())),
             }
         };

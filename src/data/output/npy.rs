@@ -1,16 +1,15 @@
 //! One float32 array in C order.
 
 use std::fs::File;
-use std::sync::Mutex;
 
 use anyhow::Result;
 use ndarray_npy::npy::header;
+use positioned_io::{RandomAccessFile, WriteAt};
 
 use super::{Header, Sink};
-use crate::files;
 
 struct Npy {
-    file: Mutex<File>,
+    file: RandomAccessFile,
     start: u64,
     frames: usize,
 }
@@ -21,14 +20,15 @@ pub fn create(file: File, Header { shape, .. }: &Header) -> Result<(Box<dyn Sink
     let bytes =
         header::Header { type_descriptor, layout: header::Layout::Standard, shape: shape.clone() }.to_bytes()?;
     let (start, trajectory_bytes) = (bytes.len() as u64, 4 * shape[1..].iter().product::<usize>() as u64);
-    let (done, file) = (file.metadata()?.len().saturating_sub(start) / trajectory_bytes, Mutex::new(file));
-    files::write_at(&file, 0, &bytes)?;
+    let (done, file) =
+        (file.metadata()?.len().saturating_sub(start) / trajectory_bytes, RandomAccessFile::try_new(file)?);
+    (&file).write_all_at(0, &bytes)?;
     Ok((Box::new(Npy { file, start, frames: shape[1] }), done as usize))
 }
 
 impl Sink for Npy {
     fn write(&self, trajectory: usize, time: usize, planes: &[f32]) -> Result<()> {
         let offset = self.start + (trajectory * self.frames + time) as u64 * size_of_val(planes) as u64;
-        Ok(files::write_at(&self.file, offset, bytemuck::cast_slice(planes))?)
+        Ok((&self.file).write_all_at(offset, bytemuck::cast_slice(planes))?)
     }
 }
