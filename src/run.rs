@@ -204,7 +204,9 @@ impl RunFolder {
     /// Where the scores and pictures go: those of the test split, or those of another source.
     pub fn report(&self, source: Option<&Path>) -> PathBuf {
         let report = self.root.join("report");
-        source.and_then(Path::file_name).map_or_else(|| report.clone(), |name| report.join(name))
+        source
+            .and_then(Path::file_name)
+            .map_or_else(|| report.clone(), |name| report.join(name.to_string_lossy().replace(['*', '?'], "_")))
     }
 
     /// Keeps other processes from training in this folder until the result is dropped.

@@ -93,12 +93,14 @@ fn every_cell() -> OneOrEach<usize> {
     OneOrEach::All(1)
 }
 
-/// What a source's files are, where several hold the same variable.
+/// What a source's several files are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Files {
     Trajectories,
     Time,
+    /// Each `.npy` is the variable that it is called after.
+    Variables,
 }
 
 /// The transformations that turn one solution of the equations into another.

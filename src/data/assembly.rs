@@ -1,58 +1,20 @@
 //! From a source's files to one set of trajectories on one grid.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, bail, ensure};
-use rayon::prelude::*;
 
-use super::conventions::{Piece, recognise};
+use super::conventions::Piece;
 use super::coordinate::{descriptive, usual_step};
-use super::formats::Container;
+use super::pieces::{self, Found};
 use super::reader::Reader;
 use super::selection::Selection;
-use super::series::{self, Found, Segment, Series};
+use super::series::{self, Segment, Series};
 use super::track::{Role, Sampling};
-use super::{Coordinate, Dataset, Labels, Layout, sources};
+use super::{Coordinate, Dataset, Labels, Layout, parameters};
 use crate::config;
 use crate::grid::Boundary;
 
 /// In one frame, over all channels.
 const MOST_FRAME_VALUES: usize = 1 << 30;
-
-/// `data.parameters` may name files of values beside the source's own variables.
-fn parameter_file(entry: &str) -> Option<&Path> {
-    entry.to_lowercase().ends_with(".npy").then(|| Path::new(entry))
-}
-
-fn find_pieces(settings: &config::Data) -> Result<Vec<Found>> {
-    // HDF5 files stay open, and a series may have one for each day.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
-    let parameter_files: Vec<PathBuf> =
-        settings.parameters.iter().flatten().filter_map(|entry| parameter_file(entry)?.canonicalize().ok()).collect();
-    let mut files = sources::list(&settings.path)?;
-    files.retain(|(path, _)| {
-        parameter_files.is_empty() || path.canonicalize().is_ok_and(|path| !parameter_files.contains(&path))
-    });
-    let opened = files.par_iter().map(|(path, part)| {
-        let container = Container::open(path)?;
-        let pieces = recognise(&container, settings)
-            .with_context(|| format!("{} has {}", path.display(), container.outline()))?;
-        let found = |piece: Piece| Found {
-            path: path.clone(),
-            piece: Piece { part: piece.part.or(*part), ..piece },
-            times: Vec::new(),
-        };
-        Ok(pieces.into_iter().map(found).collect::<Vec<_>>())
-    });
-    let mut pieces: Vec<Found> =
-        opened.collect::<Vec<Result<_>>>().into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-    ensure!(!pieces.is_empty(), "{} has no data files", settings.path.display());
-    let first = pieces.iter().find_map(|found| found.piece.time.clone()).unwrap_or_default();
-    pieces
-        .iter_mut()
-        .for_each(|found| found.times = found.piece.time.iter().flat_map(|time| time.values_like(&first)).collect());
-    Ok(pieces)
-}
 
 /// The names of a track's spatial axes, if it has any.
 fn space_names<'a>(pieces: &'a [Found], Segment { piece, track, .. }: &'a Segment) -> Vec<&'a str> {
@@ -138,151 +100,91 @@ fn join_columns(
     Ok(columns)
 }
 
-/// The names, and each trajectory's values. Unless they are asked for, those that are the same throughout are left out.
-fn parameters(pieces: &[Found], lead: &[Series], settings: &config::Data) -> Result<Vec<(String, Vec<f64>)>> {
-    let of_source = |name: &String| {
-        let value = |series: &Series| {
-            let Found { piece, path, .. } = &pieces[series[0].piece];
-            let values = piece
-                .scalars
-                .get(name)
-                .with_context(|| format!("data.parameters names {name:?}, which {} lacks", path.display()))?;
-            let count = piece.len(Role::Trajectory);
-            ensure!(
-                values.len() == 1 || values.len() == count,
-                "the parameter {name} has {} values for {count} trajectories",
-                values.len()
-            );
-            Ok(values[series[0].trajectory % values.len()])
-        };
-        Ok((name.clone(), lead.iter().map(value).collect::<Result<Vec<f64>>>()?))
-    };
-    let read = |entry: &String| {
-        let Some(path) = parameter_file(entry) else { return of_source(entry) };
-        let values = Container::open(path)?.variables.first().context("it has no array")?.read_whole()?;
-        ensure!(values.len() == lead.len(), "{entry} has {} values for {} trajectories", values.len(), lead.len());
-        Ok((path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), values))
-    };
-    let found: Vec<(String, Vec<f64>)> = match &settings.parameters {
-        Some(entries) => entries.iter().map(read).collect::<Result<_>>()?,
-        None => {
-            let published = pieces[lead[0][0].piece].piece.parameters.iter().filter_map(|name| of_source(name).ok());
-            published.filter(|(_, values)| values.iter().any(|&value| value != values[0])).collect()
-        }
-    };
-    for (name, values) in &found {
-        ensure!(
-            values.iter().all(|value| value.is_finite()),
-            "the parameter {name} is not a finite number for every trajectory"
-        );
+/// Those of a trajectory's frames that are kept, if all of its pieces have them.
+fn times(pieces: &[Found], series: &Series, stride: usize) -> Vec<f64> {
+    let known: Option<Vec<_>> =
+        series.iter().map(|segment| pieces[segment.piece].times.get(..segment.frames)).collect();
+    known.unwrap_or_default().concat().into_iter().step_by(stride).collect()
+}
+
+/// With nothing yet about the channels.
+fn axis_labels(layout: &Layout, piece: &Piece, time: Option<Coordinate>, strides: &[usize]) -> Labels {
+    let mut labels = Labels::plain(layout);
+    for ((axis, known), &stride) in labels.space.iter_mut().zip(&piece.space).zip(strides) {
+        *axis = Coordinate { values: known.values.iter().copied().step_by(stride).collect(), ..known.clone() };
     }
-    Ok(found)
+    Labels {
+        trajectory: piece.trajectory_name.clone().unwrap_or(labels.trajectory),
+        time: time.unwrap_or(labels.time),
+        ..labels
+    }
 }
 
 impl Dataset {
     pub fn open(settings: &config::Data) -> Result<Self> {
-        let pieces = find_pieces(settings)?;
+        let (pieces, time_stride) = (pieces::find(settings)?, settings.time_stride);
         let selection = Selection::new(&pieces, settings).with_context(|| format!("in {}", settings.path.display()))?;
-        let mut names: Vec<&str> = Vec::new();
-        for channel in selection.channels() {
-            names.extend((!names.contains(&channel.track.as_str())).then_some(channel.track.as_str()));
-        }
+        let (names, channels) = selection.tracks();
         let columns = join_columns(&pieces, &names, &selection, settings)?;
         let shape = check_grids(&pieces, &columns)?;
-        let (lead, piece) = (&columns[0], &pieces[columns[0][0][0].piece].piece);
-        let values = shape.iter().fold(selection.channels().count(), |values, &len| values.saturating_mul(len));
         ensure!(
-            values <= MOST_FRAME_VALUES,
+            shape.iter().fold(channels.len(), |values, &len| values.saturating_mul(len)) <= MOST_FRAME_VALUES,
             "a frame on the grid {shape:?} has over {MOST_FRAME_VALUES} values, which is the limit; check data.axes"
         );
 
-        let time_of = |series: &Series| {
-            let times = series.iter().map(|segment| pieces[segment.piece].times.get(..segment.frames));
-            times
-                .collect::<Option<Vec<_>>>()
-                .unwrap_or_default()
-                .concat()
-                .into_iter()
-                .step_by(settings.time_stride)
-                .collect()
-        };
-        let (times, time): (Vec<Vec<f64>>, _) =
-            (lead.iter().map(time_of).collect(), pieces.iter().find_map(|found| found.piece.time.clone()));
-        let unit = time.as_ref().and_then(Coordinate::clock).map_or(1.0, |(unit, _)| unit);
-        let (parameter_names, by_name): (Vec<_>, Vec<_>) = parameters(&pieces, lead, settings)?.into_iter().unzip();
-        let lengths: Vec<usize> =
-            lead.iter().map(|series| series::frames(series).div_ceil(settings.time_stride)).collect();
+        let (lead, piece) = (&columns[0], &pieces[columns[0][0][0].piece].piece);
         let stated: Vec<_> = (0..shape.len()).map(|axis| piece.boundary.get(axis).copied().flatten()).collect();
-        let (grid, strides) = Layout::sampled_grid(
-            &shape,
-            &stated.iter().map(|boundary| boundary.unwrap_or(Boundary::Wall)).collect::<Vec<_>>(),
-            settings,
-        )?;
+        let boundary: Vec<_> = stated.iter().map(|boundary| boundary.unwrap_or(Boundary::Wall)).collect();
+        let (grid, strides) = Layout::sampled_grid(&shape, &boundary, settings)?;
+        let (times, time) = (
+            lead.iter().map(|series| times(&pieces, series, time_stride)).collect::<Vec<_>>(),
+            pieces.iter().find_map(|found| found.piece.time.clone()),
+        );
+        let time_step = match &piece.description {
+            Some(description) => description.time_step.map(|step| step * time_stride as f64),
+            None => usual_step(&times[0])
+                .map(|step| step * time.as_ref().and_then(Coordinate::clock).map_or(1.0, |(unit, _)| unit)),
+        };
+        let lengths: Vec<usize> = lead.iter().map(|series| series::frames(series).div_ceil(time_stride)).collect();
         let frames = lengths.iter().copied().max().unwrap_or(0);
-        let description = piece.description.clone();
+        let parts: Option<_> = lead.iter().map(|series| pieces[series[0].piece].piece.part).collect();
+        let (parameter_names, values): (Vec<_>, Vec<Vec<f64>>) =
+            parameters::read(&pieces, lead, settings)?.into_iter().unzip();
         let layout = Layout {
             trajectories: lead.len(),
             frames,
             lengths: if lengths.iter().all(|&len| len == frames) { Vec::new() } else { lengths },
-            parts: lead
-                .iter()
-                .map(|series| pieces[series[0].piece].piece.part)
-                .collect::<Option<_>>()
-                .unwrap_or_default(),
+            parts: parts.unwrap_or_default(),
             fields: selection.fields.iter().map(|channel| channel.name.clone()).collect(),
             statics: selection.statics.iter().map(|channel| channel.name.clone()).collect(),
             parameters: parameter_names,
+            grid,
             axis_names: lead[0][0].track.letters.clone(),
             dimensions: piece.space.iter().map(|axis| axis.name.clone()).collect(),
-            time_step: match &description {
-                Some(description) => description.time_step.map(|step| step * settings.time_stride as f64),
-                None => usual_step(&times[0]).map(|step| step * unit),
-            },
+            time_step,
             symmetries: settings
                 .symmetries
-                .or(description.as_ref().map(|description| description.symmetries))
+                .or(piece.description.as_ref().map(|made| made.symmetries))
                 .unwrap_or_default(),
-            grid,
         };
 
-        let column = |track: &str| names.iter().position(|name| *name == track).unwrap_or(0);
-        let plain = Labels::plain(&layout);
-        let space = plain.space.into_iter().zip(&strides).enumerate().map(|(axis, (unnamed, &stride))| {
-            let known = piece.space.get(axis).cloned().unwrap_or(unnamed);
-            Coordinate { values: known.values.iter().copied().step_by(stride).collect(), ..known }
-        });
-        let attributes = selection
-            .channels()
-            .map(|channel| descriptive(&columns[column(&channel.track)][0][0].track.variable.attributes));
-        let labels = Labels {
-            trajectory: piece.trajectory_name.clone().unwrap_or(plain.trajectory),
-            time: time.unwrap_or(plain.time),
-            space: space.collect(),
-            channels: attributes.collect(),
-        };
-        let sampling = Sampling {
-            axes: strides
-                .iter()
-                .zip(&layout.grid.shape)
-                .enumerate()
-                .map(|(axis, (&step, &len))| (axis, step, len))
-                .collect(),
-        };
-        let unstated =
-            layout.axis_names.iter().zip(&stated).filter(|(_, stated)| stated.is_none() && settings.boundary.is_none());
+        let attributes =
+            channels.iter().map(|&(column, _)| descriptive(&columns[column][0][0].track.variable.attributes));
+        let labels = Labels { channels: attributes.collect(), ..axis_labels(&layout, piece, time, &strides) };
+        let unstated = (0..shape.len()).filter(|&axis| stated[axis].is_none() && settings.boundary.is_none());
+        let axes = (0..shape.len()).map(|axis| (axis, strides[axis], layout.grid.shape[axis]));
         Ok(Self {
             path: settings.path.clone(),
             convention: piece.convention,
-            unknown_boundaries: unstated.map(|(&letter, _)| letter).collect(),
-            parameters: (0..lead.len())
-                .map(|trajectory| by_name.iter().map(|values: &Vec<f64>| values[trajectory]).collect())
-                .collect(),
+            unknown_boundaries: unstated.map(|axis| layout.axis_names[axis]).collect(),
+            parameters: (0..lead.len()).map(|index| values.iter().map(|values| values[index]).collect()).collect(),
+            description: piece.description.clone(),
             reader: Reader {
-                channels: selection.channels().map(|channel| (column(&channel.track), channel.index)).collect(),
-                masked: selection.mask.map(|_| layout.fields.len()),
+                masked: selection.mask.is_some().then_some(layout.fields.len()),
                 files: pieces.iter().map(|found| found.path.clone()).collect(),
-                time_stride: settings.time_stride,
-                sampling,
+                sampling: Sampling { axes: axes.collect() },
+                channels,
+                time_stride,
                 columns,
                 cache: None,
             },
@@ -290,7 +192,6 @@ impl Dataset {
             layout,
             labels,
             times,
-            description,
         })
     }
 }

@@ -7,6 +7,9 @@ use super::{Clip, Dataset, Layout, Normalisation};
 /// Positive values that span this factor are taken as logarithms, since their ratios are what matters.
 const WIDE_RANGE: f64 = 4.0;
 
+/// What a parameter's training range is scaled to span.
+const SPREAD: f64 = 3.0;
+
 /// Of a network's input: the fields, a mask for each if `masked`, then the static fields and the parameters.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Channels {
@@ -40,11 +43,19 @@ impl Context {
         Self { masked, ranges: (0..data.layout.parameters.len()).map(range).collect() }
     }
 
+    /// Whether a value is outside the training range by over a tenth of that.
+    pub fn is_novel(&self, parameter: usize, value: f64) -> bool {
+        let [low, high] = self.ranges[parameter];
+        if low == high { value != low } else { f64::from(self.scaled(parameter, value).abs()) > 0.6 * SPREAD }
+    }
+
     /// A parameter's value as the networks see it: over the training range, about as spread as the fields.
     pub fn scaled(&self, parameter: usize, value: f64) -> f32 {
         let [low, high] = self.ranges[parameter];
-        let warp = |value: f64| if low > 0.0 && high >= WIDE_RANGE * low { value.ln() } else { value };
-        if low == high { 0.0 } else { (3.0 * ((warp(value) - warp(low)) / (warp(high) - warp(low)) - 0.5)) as f32 }
+        // Below the range the logarithm goes on straight, so that any value has an image.
+        let logarithm = |value: f64| if value < low { value / low - 1.0 } else { (value / low).ln() };
+        let warp = |value: f64| if low > 0.0 && high >= WIDE_RANGE * low { logarithm(value) } else { value };
+        if low == high { 0.0 } else { (SPREAD * ((warp(value) - warp(low)) / (warp(high) - warp(low)) - 0.5)) as f32 }
     }
 }
 

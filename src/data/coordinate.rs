@@ -41,7 +41,7 @@ impl Coordinate {
         Ok(Some(Self { name: variable.name().into(), values, attributes: descriptive(&variable.attributes) }))
     }
 
-    fn text(&self, attribute: &str) -> &str {
+    pub fn text(&self, attribute: &str) -> &str {
         self.attributes.get(attribute).and_then(|value| value.as_str()).unwrap_or_default()
     }
 
@@ -92,11 +92,25 @@ impl Coordinate {
     }
 }
 
+/// Where an axis of this name points on a page: 0 to the right, 1 up, 2 out of it or unknown.
+pub fn bearing(name: &str) -> usize {
+    let name = name.to_lowercase();
+    [("x", "lon"), ("y", "lat")].iter().position(|(letter, part)| name == *letter || name.contains(part)).unwrap_or(2)
+}
+
 /// The median, unless it is zero.
 pub fn usual_step(values: &[f64]) -> Option<f64> {
     let mut steps: Vec<f64> = values.windows(2).map(|pair| pair[1] - pair[0]).collect();
     steps.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
     steps.get(steps.len().checked_sub(1)? / 2).copied().filter(|&step| step != 0.0)
+}
+
+/// Of the steps that are even. For months it is better than their median.
+pub fn mean_step(values: &[f64]) -> Option<f64> {
+    let usual = usual_step(values)?;
+    let even: Vec<f64> =
+        values.windows(2).map(|pair| pair[1] - pair[0]).filter(|step| (step / usual - 1.0).abs() <= EVEN).collect();
+    Some(even.iter().sum::<f64>() / even.len() as f64)
 }
 
 /// Each place that an unusual step leads to, with that step as a multiple of the usual one.

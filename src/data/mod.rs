@@ -6,9 +6,12 @@ mod conventions;
 mod coordinate;
 mod description;
 mod formats;
+mod labels;
 mod layout;
 mod normalisation;
 mod output;
+mod parameters;
+mod pieces;
 mod reader;
 mod selection;
 mod series;
@@ -25,18 +28,19 @@ use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use context::{Channels, Context, Scaling};
-pub use coordinate::Coordinate;
+pub use coordinate::{Coordinate, bearing};
 pub use description::Description;
 pub use formats::Container;
+pub use labels::Labels;
 pub use layout::Layout;
 pub use normalisation::{Moments, Normalisation};
 pub use output::{Header, Writer};
+pub use parameters::parameter_file;
 pub use reader::FrameId;
 pub use split::{Clip, Part, Split};
 pub use survey::Survey;
 pub use symmetry::{SMOKE_FIELDS, Symmetry, SymmetryGroup};
 
-use self::formats::Attributes;
 use self::reader::Reader;
 use crate::progress::Progress;
 
@@ -60,24 +64,6 @@ pub struct Dataset {
     /// If latentpde wrote it.
     pub description: Option<Description>,
     reader: Reader,
-}
-
-/// What the source calls its axes, and says of them and of its channels.
-#[derive(Clone)]
-pub struct Labels {
-    pub trajectory: String,
-    pub time: Coordinate,
-    pub space: Vec<Coordinate>,
-    pub channels: Vec<Attributes>,
-}
-
-impl Labels {
-    /// For data that has no names of its own.
-    pub fn plain(layout: &Layout) -> Self {
-        let named = |name: String| Coordinate { name, ..Coordinate::default() };
-        let space = layout.axis_names.iter().map(|letter| named(letter.to_string())).collect();
-        Self { trajectory: "trajectory".into(), time: named("time".into()), space, channels: Vec::new() }
-    }
 }
 
 /// From `[rows, cols]` to `[cols, rows]`: between frames and planes.
@@ -110,36 +96,6 @@ impl Dataset {
         permute(&mut grid.boundary, &order);
         permute(dimensions, &order);
         axis_names.clone_from(&like.axis_names);
-    }
-
-    /// The labels of what is written for these steps from the starts of `clips`. Where those start at different
-    /// times, or the source has none, time counts from the start.
-    pub fn labels_from(&self, clips: &[Clip], steps: std::ops::Range<usize>) -> Labels {
-        let after = |clip: &Clip| self.times[clip.trajectory].get(clip.start..).unwrap_or_default();
-        let (known, all) =
-            clips.first().map_or((&[][..], &[][..]), |clip| (after(clip), &self.times[clip.trajectory][..]));
-        let mut time = self.labels.time.clone();
-        let even: Vec<f64> = all.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let usual = coordinate::usual_step(all).or(self.layout.time_step).unwrap_or(1.0);
-        // The mean of the usual steps, which for months is better than their median.
-        let even: Vec<f64> = even.into_iter().filter(|step| (step / usual - 1.0).abs() < 0.2).collect();
-        let step = if even.is_empty() { usual } else { even.iter().sum::<f64>() / even.len() as f64 };
-        let shared = !known.is_empty() && clips.iter().all(|clip| after(clip).first() == known.first());
-        // Predictions keep to even steps, whatever the source's frames do.
-        let unbroken =
-            coordinate::uneven_steps(known).next().filter(|_| steps.start > 0).map_or(known.len(), |(place, _)| place);
-        let known = if shared { &known[..unbroken] } else { &[0.0] };
-        let last = known.len() - 1;
-        time.values = steps.map(|index| known[index.min(last)] + index.saturating_sub(last) as f64 * step).collect();
-        if !shared {
-            let unit = time
-                .attributes
-                .get("units")
-                .and_then(|units| units.as_str()?.split(" since ").next())
-                .map(String::from);
-            time.attributes = unit.map(|unit| ("units".to_owned(), unit.into())).into_iter().collect();
-        }
-        Labels { time, ..self.labels.clone() }
     }
 
     /// Each once.
@@ -185,10 +141,8 @@ impl Dataset {
     /// What a cache of all frames takes, if the source needs one.
     pub fn cache_bytes(&self) -> u64 {
         let frames: usize = self.layout.clips().iter().map(|clip| clip.frames).sum();
-        u64::from(self.reader.needs_cache())
-            * 4
-            * frames as u64
-            * (self.layout.grid.cells() * self.layout.stored_channels()) as u64
+        let frame_bytes = 4 * self.layout.grid.cells() * self.layout.stored_channels();
+        if self.reader.needs_cache() { frames as u64 * frame_bytes as u64 } else { 0 }
     }
 
     /// Makes these clips quick to read in any order, through a file in `folder` if the source's own order is in the way.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::series::Found;
+use super::pieces::Found;
 use super::track::{MOST_CHANNELS, Track, Usage};
 use crate::config;
 
@@ -110,8 +110,14 @@ impl Selection {
         Ok(Self { fields, statics, mask, unused })
     }
 
-    /// The fields, the static fields and the mask.
-    pub fn channels(&self) -> impl Iterator<Item = &Channel> {
-        self.fields.iter().chain(&self.statics).chain(&self.mask)
+    /// The tracks to read; and for the fields, the static fields and the mask, which of those each is in, and where.
+    pub fn tracks(&self) -> (Vec<&str>, Vec<(usize, usize)>) {
+        let (mut names, mut places) = (Vec::new(), Vec::new());
+        for Channel { track, index, .. } in self.fields.iter().chain(&self.statics).chain(&self.mask) {
+            let known = names.iter().position(|name| name == track);
+            places.push((known.unwrap_or(names.len()), *index));
+            names.extend(known.is_none().then_some(track.as_str()));
+        }
+        (names, places)
     }
 }

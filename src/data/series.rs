@@ -1,23 +1,14 @@
 //! Joins the pieces that hold one variable into whole trajectories.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::conventions::Piece;
+use super::pieces::Found;
 use super::track::{Role, Track};
 use crate::config::Files;
 
 pub const MOST_FRAMES: usize = 50_000_000;
-
-/// A piece, and where it is from.
-pub struct Found {
-    pub path: PathBuf,
-    pub piece: Piece,
-    /// Of its frames, in the units of the source's first piece. Empty if it does not say.
-    pub times: Vec<f64>,
-}
 
 /// Consecutive frames of one trajectory of a track.
 #[derive(Clone)]
@@ -44,7 +35,7 @@ fn follow_in_time(holders: &[&Found], files: Option<Files>) -> Result<bool> {
         holders.iter().filter_map(|found| Some((*found.times.first()?, *found.times.last()?, &found.path))).collect();
     spans.sort_by(|a, b| a.0.total_cmp(&b.0));
     let has_trajectories = holders.iter().any(|found| found.piece.len(Role::Trajectory) > 1);
-    Ok(match files {
+    Ok(match files.filter(|&files| files != Files::Variables) {
         Some(files) => files == Files::Time,
         None if holders.iter().any(|found| found.piece.is_whole || found.piece.part != holders[0].piece.part) => false,
         None if spans.len() < holders.len() => {

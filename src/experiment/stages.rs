@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Experiment;
 use crate::config::{Stage, changes};
-use crate::data::{Context as DataContext, Dataset, Layout, Split, Survey, Writer};
+use crate::data::{Context as DataContext, Dataset, Layout, Split, Survey, Writer, parameter_file};
 use crate::device::Chosen;
 use crate::evaluate::{Predictor, Source};
 use crate::model::{LatentEmulator, Model, Network};
@@ -139,6 +139,11 @@ impl<'a> Session<'a> {
             latent_normalisation: None,
             history: History::default(),
         };
+        // So that the run can be scored from any folder.
+        for entry in record.config.data.parameters.iter_mut().flatten().filter(|entry| parameter_file(entry).is_some())
+        {
+            *entry = std::path::absolute(&entry)?.to_string_lossy().into();
+        }
         let second = record.config.latent_stages()[1..].contains(&stage);
         let autoencoder = if second { Some(self.autoencoder_for(&mut record)?) } else { None };
         if Stage::BASELINES.contains(&stage) {

@@ -5,7 +5,7 @@ mod smoke3d;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::DecimalBytes;
 use rand::RngExt;
 use rayon::prelude::*;
@@ -91,6 +91,9 @@ impl Simulation {
     pub fn layout(&self, settings: &config::Data) -> Result<Layout> {
         let Layout { frames, grid, fields, parameters, time_step, symmetries, .. } = &self.layout;
         let statics = settings.statics.clone().unwrap_or_default();
+        if let Some(name) = settings.fields.iter().flatten().chain(&statics).find(|name| !fields.contains(name)) {
+            bail!("data.fields or data.static names {name:?}, but the fields are {fields:?}");
+        }
         let moving = fields.iter().filter(|field| !statics.contains(field)).cloned().collect();
         Ok(Layout {
             frames: frames.div_ceil(settings.time_stride),

@@ -8,7 +8,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::{Canvas, FONT, write_png};
-use crate::data::Layout;
+use crate::data::{Layout, bearing};
 use crate::grid::unravel;
 
 const COLUMNS: usize = 6;
@@ -138,9 +138,12 @@ impl Filmstrip<'_> {
         rows
     }
 
-    /// Of the axes that are left, the first runs to the right and the second upwards.
+    /// Of the axes that are left, the first runs to the right and the second upwards, unless their names say otherwise.
     fn draw(&self, cut: usize, path: &Path) -> Result<()> {
-        let [nx, ny] = [[1, 2], [0, 2], [0, 1]][cut].map(|axis| self.extent()[axis]);
+        let axes = [[1, 2], [0, 2], [0, 1]][cut];
+        let [first, second] = axes.map(|axis| self.layout.dimensions.get(axis).map_or(0, |name| bearing(name)));
+        let [rows, cols] = axes.map(|axis| self.extent()[axis]);
+        let ([nx, ny], strides) = if first > second { ([cols, rows], [1, cols]) } else { ([rows, cols], [cols, 1]) };
         let place = self.layout.axis_names.get(cut).map(|axis| format!(", {axis} = {}", self.extent()[cut] / 2));
         let [width, height] = [nx, ny].map(|len| (PANEL * len / nx.max(ny)).max(PANEL / 3));
         let fields: Vec<_> = self
@@ -164,7 +167,7 @@ impl Filmstrip<'_> {
                     label(canvas, text, (LEFT - GAP, top + height / 2), HPos::Right)?;
                     for (column, plane) in planes.iter().enumerate() {
                         paint(canvas, (left(column), top), (width, height), |x, y| {
-                            scale.colour(plane[x * nx / width * ny + y * ny / height])
+                            scale.colour(plane[x * nx / width * strides[0] + y * ny / height * strides[1]])
                         })?;
                     }
                     paint(canvas, (bar, top), (12, height), |_, y| {

@@ -123,6 +123,11 @@ fn a_rollout_keeps_the_names_the_times_and_the_holes_of_its_source() {
     let values = &frame[frame.windows(3).position(|bytes| bytes == b">\n_").unwrap() + 11..][..4 * 30];
     assert!(same(&bytemuck::pod_collect_to_vec(values), &predicted[..30], 0.0));
 
+    sandbox.copy_in("formats/daily", "daily");
+    let before = sandbox.json("inspect daily");
+    sandbox.text("rollout runs/train --input daily --steps 2 --output daily/next.nc");
+    assert_eq!(sandbox.json("inspect daily"), before, "a prediction is not more data");
+
     sandbox.refuses("convert in.zarr in.zarr --overwrite", &["is the source"]);
     sandbox
         .refuses("rollout runs/train --input in.zarr --steps 1 --output train.npy --overwrite", &["which is the data"]);

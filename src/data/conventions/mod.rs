@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::formats::{Container, Format, Variable, numbers};
+use super::formats::{Container, Format, LONE_ARRAY, Variable, numbers};
 use super::track::{Role, Track, Usage, axis_letters};
 use super::{Coordinate, Description, Part};
 use crate::config;
@@ -47,7 +47,7 @@ impl Piece {
         self.tracks.iter().filter(|track| track.usage == Usage::Field).map(|track| track.len(role)).max().unwrap_or(1)
     }
 
-    /// Adds the group's other arrays that have the shape of a field, of one frame of it, or of a scalar for each trajectory.
+    /// Adds the group's other arrays that have the shape of a field or of one frame of it, and the scalars that are wanted.
     fn add_spares(&mut self, container: &Container, wanted_scalars: &[String]) -> Result<()> {
         let Some(first) = self.tracks.first().cloned() else { return Ok(()) };
         for variable in container.members(&self.group) {
@@ -76,8 +76,7 @@ pub fn recognise(container: &Container, settings: &config::Data) -> Result<Vec<P
     let mut pieces = match description {
         Some(description) => vec![described(container, description, settings)?],
         None => {
-            let known = [well::recognise, published::recognise].iter().map(|recognise| recognise(container));
-            let mut pieces = known.collect::<Result<Vec<_>>>()?.concat();
+            let mut pieces = [well::recognise(container)?, published::recognise(container)?].concat();
             if let Some(axes) = &settings.axes {
                 pieces.iter_mut().try_for_each(|piece| rename_axes(piece, axes))?;
             }
@@ -157,7 +156,7 @@ fn by_settings(container: &Container, settings: &config::Data) -> Result<Vec<Pie
     let fits = |variable: &Arc<Variable>| {
         let mut track = Track::new(variable, &letters)
             .filter(|track| track.shape().iter().all(|&len| len != 1) || container.variables.len() == 1)?;
-        if variable.path == "c" {
+        if variable.path == LONE_ARRAY {
             // A lone array has no sibling that needs the channel axis, so its axes are named one by one.
             (track.roles.len() == letters.len()).then_some(())?;
             track.channels = (0..track.channels.len()).map(|channel| format!("c{channel}")).collect();

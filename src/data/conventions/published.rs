@@ -82,7 +82,7 @@ const LAYOUTS: [Published; 8] = [
 const FNO: Published = Published { name: "the FNO paper", fields: &["u"], axes: "n*t", ..PLAIN };
 
 pub fn recognise(container: &Container) -> Result<Vec<Piece>> {
-    if container.get("scales/sim_time").is_some() {
+    if container.members("tasks").next().is_some() {
         return Ok(dedalus(container)?.into_iter().collect());
     }
     let mut pieces = Vec::new();

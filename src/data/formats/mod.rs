@@ -25,6 +25,8 @@ use crate::mapped::Mapped;
 
 /// Of the files that are taken from a folder.
 pub const EXTENSIONS: [&str; 11] = ["npy", "npz", "h5", "hdf5", "hdf", "he5", "mat", "nc", "nc4", "cdf", "netcdf"];
+/// What the array of a file that has only one, and no name for it, is called.
+pub const LONE_ARRAY: &str = "the array";
 /// Coordinates and parameters are read whole, up to this many values.
 const MOST_READ_WHOLE: usize = 1 << 27;
 

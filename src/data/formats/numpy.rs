@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::number::{Number, strides};
 use super::strided::{Compression, Stream, Strided};
-use super::{Container, Damage, Format, Variable, truncated};
+use super::{Container, Damage, Format, LONE_ARRAY, Variable, truncated};
 use crate::mapped::Mapped;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -35,7 +35,7 @@ fn array(name: &str, stream: Stream) -> Result<Result<Variable, String>> {
 }
 
 pub fn open_array(path: &Path, file: Arc<Mapped>) -> Result<Container> {
-    match array("c", Stream::whole(file))? {
+    match array(LONE_ARRAY, Stream::whole(file))? {
         Ok(variable) => Ok(Container::new(path, Format::Npy, vec![variable])),
         Err(kind) => {
             bail!(Damage(format!("holds values of type {kind}, which are not real numbers; save it as float32")))

@@ -12,7 +12,7 @@ use zarrs::node::{Node, NodeMetadata};
 use zarrs::plugin::ExtensionName;
 
 use super::number::{Kind, Number, Packing, View, strides};
-use super::{Attributes, Container, Format, Storage, Variable, byte_count, texts};
+use super::{Attributes, Container, Format, LONE_ARRAY, Storage, Variable, byte_count, texts};
 
 /// Absent chunks are allowed, so the files' size says nothing about an array's.
 const LARGEST_CHUNK_BYTES: usize = 1 << 32;
@@ -118,7 +118,8 @@ pub fn open(path: &Path) -> Result<Container> {
             Some(names) => Some(texts(names).into_iter().map(String::from).collect()),
             None => array.dimension_names().as_ref().and_then(|names| names.iter().cloned().collect()),
         };
-        let variable = Variable::new(if name.is_empty() { "c" } else { name }, shape, Chunked { array, number, chunk });
+        let variable =
+            Variable::new(if name.is_empty() { LONE_ARRAY } else { name }, shape, Chunked { array, number, chunk });
         container.variables.push(Arc::new(Variable {
             dims: dims.filter(|dims| dims.len() == rank),
             attributes,

@@ -156,7 +156,7 @@ impl Writer {
             }
             fs::rename(&partial, path)?;
             fs::rename(Description::path(&partial), Description::path(path))?;
-            files::remove_if_present(&lock)
+            if lock == partial { Ok(()) } else { files::remove_if_present(&lock) }
         };
         finish().with_context(|| format!("cannot write {}", path.display()))
     }

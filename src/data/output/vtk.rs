@@ -8,7 +8,7 @@ use anyhow::Result;
 use quick_xml::escape::escape;
 
 use super::{Header, Sink};
-use crate::data::Coordinate;
+use crate::data::bearing;
 use crate::files;
 use crate::grid::unravel;
 
@@ -28,22 +28,11 @@ fn block(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u64).to_le_bytes(), bytes].concat()
 }
 
-/// The grid's axes as VTK's x, y and z: in their own order, unless they are a map's.
-fn arrangement(space: &[Coordinate]) -> Vec<usize> {
-    let rank = |axis: &Coordinate| {
-        let units = axis.attributes.get("units").and_then(|units| units.as_str()).unwrap_or_default();
-        [("x", "lon", "east"), ("y", "lat", "north")].iter().position(|(letter, start, end)| {
-            axis.name == *letter || axis.name.starts_with(start) || units.ends_with(end)
-        })
-    };
-    let mut axes: Vec<usize> = (0..space.len()).collect();
-    axes.sort_by_key(|&axis| rank(&space[axis]).unwrap_or(2));
-    axes
-}
-
 pub fn create(path: &Path, header: &Header) -> Result<Box<dyn Sink>> {
     let (coordinates, shape) = (header.coordinates(), &header.shape[3..]);
-    let axes = arrangement(&coordinates[2..]);
+    // The grid's axes as VTK's x, y and z.
+    let mut axes: Vec<usize> = (0..shape.len()).collect();
+    axes.sort_by_key(|&axis| bearing(&coordinates[2 + axis].name));
     let [nx, ny, nz] = [0, 1, 2].map(|place| axes.get(place).map_or(1, |&axis| shape[axis]));
     let strides = [2, 1, 0].map(|place| axes.get(place).map_or(0, |&axis| shape[axis + 1..].iter().product()));
     let order = (0..nx * ny * nz)
