@@ -115,6 +115,7 @@ impl Source<'_> {
         let (len, channels, mut clips) = (self.data.layout.frame_len(), self.data.layout.channels(), clips.to_vec());
         // So that the clips of a batch end at about the same step.
         clips.sort_by_key(|clip| std::cmp::Reverse(clip.frames));
+        let origins = self.data.origins();
         let total: usize = clips.iter().map(|clip| clip.frames - 1).sum();
         let (mut compared, mut done) = (vec![Vec::new(); clips.len()], 0);
         let seconds = self.predict(predictor, &clips, None, |Predicted { first, step, frames }| {
@@ -123,7 +124,7 @@ impl Source<'_> {
             done += batch.len();
             (&mut compared[batch], frames.par_chunks(len), truth.par_chunks(len))
                 .into_par_iter()
-                .for_each(|(steps, prediction, truth)| steps.push(compare(prediction, truth, channels)));
+                .for_each(|(steps, prediction, truth)| steps.push(compare(prediction, truth, channels, origins)));
             on_step(done as f64 / total as f64)
         })?;
         Ok((Scores::new(&compared), seconds))

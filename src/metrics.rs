@@ -14,7 +14,8 @@ pub struct Comparison {
 }
 
 /// Compares each channel of two `[cell, channel]` frames, in the cells where the truth is not missing.
-pub fn compare(prediction: &[f32], truth: &[f32], channels: usize) -> Vec<Comparison> {
+/// Both lack the channels' `origins`, if there are any.
+pub fn compare(prediction: &[f32], truth: &[f32], channels: usize, origins: &[f64]) -> Vec<Comparison> {
     let of_channel = |channel: usize| {
         let pairs = || {
             prediction
@@ -29,7 +30,11 @@ pub fn compare(prediction: &[f32], truth: &[f32], channels: usize) -> Vec<Compar
             .fold((0.0, 0.0, 0.0), |(errors, sum, cells), (p, t)| (errors + (p - t).powi(2), sum + t, cells + 1.0));
         let mean = sum / cells;
         let variance = pairs().map(|(_, t)| (t - mean).powi(2)).sum::<f64>() / cells;
-        Comparison { squared_error: errors / cells, squared_truth: variance + mean * mean, variance }
+        Comparison {
+            squared_error: errors / cells,
+            squared_truth: variance + (mean + origins.get(channel).unwrap_or(&0.0)).powi(2),
+            variance,
+        }
     };
     (0..channels).map(of_channel).collect()
 }
@@ -89,7 +94,7 @@ mod tests {
     fn scores(trajectories: &[&[(&[f32], &[f32])]], channels: usize) -> Scores {
         let compared = trajectories
             .iter()
-            .map(|steps| steps.iter().map(|(prediction, truth)| compare(prediction, truth, channels)).collect());
+            .map(|steps| steps.iter().map(|(prediction, truth)| compare(prediction, truth, channels, &[])).collect());
         Scores::new(&compared.collect::<Vec<_>>())
     }
 

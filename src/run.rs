@@ -30,6 +30,9 @@ pub struct DataRecord {
     pub normalisation: Normalisation,
     #[serde(default)]
     pub context: DataContext,
+    /// Taken off each of those channels as it is read, before the normalisation.
+    #[serde(default)]
+    pub origins: Vec<f64>,
 }
 
 impl DataRecord {

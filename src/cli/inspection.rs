@@ -46,7 +46,7 @@ pub fn describe(inspection: &Inspection) -> String {
     let lines =
         lines.into_iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| format!("{label:<13} {text}\n"));
     let rows = channels.iter().map(|&ChannelSummary { ref name, min, max, mean, std, missing }| {
-        let [min, max] = [min, max].map(|value| value.map(number).unwrap_or_default());
+        let [min, max] = [min, max].map(|value| value.map(|value| number(value as f32)).unwrap_or_default());
         [name.clone(), min, max, number(mean as f32), number(std as f32), format!("{:.1}%", 100.0 * missing)]
     });
     let total: usize = layout.clips().iter().map(|clip| clip.frames).sum();

@@ -186,6 +186,7 @@ impl Dataset {
                 channels,
                 time_stride,
                 columns,
+                origins: Vec::new(),
                 cache: None,
             },
             unused: selection.unused,

@@ -47,9 +47,7 @@ impl Coordinate {
 
     /// Longitudes that go all the way round are periodic.
     pub fn boundary(&self) -> Option<Boundary> {
-        let is_longitude = ["degrees_e", "degree_e", "degreese", "degreee"]
-            .iter()
-            .any(|start| self.text("units").to_lowercase().starts_with(start));
+        let is_longitude = self.name.starts_with("lon") || self.text("units").ends_with("east");
         let step = usual_step(&self.values).filter(|_| is_longitude && uneven_steps(&self.values).next().is_none())?;
         ((step.abs() * self.values.len() as f64 - 360.0).abs() < 0.25 * step.abs()).then_some(Boundary::Periodic)
     }
@@ -95,7 +93,8 @@ impl Coordinate {
 /// Where an axis of this name points on a page: 0 to the right, 1 up, 2 out of it or unknown.
 pub fn bearing(name: &str) -> usize {
     let name = name.to_lowercase();
-    [("x", "lon"), ("y", "lat")].iter().position(|(letter, part)| name == *letter || name.contains(part)).unwrap_or(2)
+    let is = |(letter, parts): &(&str, [&str; 2])| name == *letter || parts.iter().any(|part| name.contains(part));
+    [("x", ["lon", "east"]), ("y", ["lat", "north"])].iter().position(is).unwrap_or(2)
 }
 
 /// The median, unless it is zero.

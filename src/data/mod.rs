@@ -9,6 +9,7 @@ mod formats;
 mod labels;
 mod layout;
 mod normalisation;
+mod origins;
 mod output;
 mod parameters;
 mod pieces;

@@ -31,6 +31,7 @@ pub struct Reader {
     pub files: Vec<PathBuf>,
     pub sampling: Sampling,
     pub time_stride: usize,
+    pub origins: Vec<f64>,
     pub cache: Option<Cache>,
 }
 
@@ -106,9 +107,11 @@ impl Reader {
 
     fn assemble(&self, blocks: &[HashMap<usize, Block>], frame: FrameId, planes: &mut [f32]) -> Result<()> {
         let cells = self.cells();
-        for (&(column, channel), plane) in self.channels.iter().zip(planes.chunks_exact_mut(cells)) {
+        for (index, (&(column, channel), plane)) in self.channels.iter().zip(planes.chunks_exact_mut(cells)).enumerate()
+        {
+            let origin = self.origins.get(index).copied().unwrap_or(0.0);
             let (segment, place) = self.locate(column, frame);
-            blocks[column][&segment.piece].read_plane(place, channel, &self.sampling, plane);
+            blocks[column][&segment.piece].read_plane(place, channel, origin, &self.sampling, plane);
             if plane.iter().fold(false, |found, value| found | value.is_infinite()) {
                 bail!(
                     "{} has an infinite value, or one beyond float32, in trajectory {}, frame {}; mend it, or mark it as missing with NaN",

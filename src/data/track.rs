@@ -164,9 +164,16 @@ impl Block<'_> {
         self.track.axis(role).filter(|_| self.track.len(role) > 1).map_or(0, |axis| self.view.strides[axis])
     }
 
-    /// One channel of one frame, in C order.
-    pub fn read_plane(&self, [trajectory, time]: [usize; 2], channel: usize, sampling: &Sampling, plane: &mut [f32]) {
-        let Track { roles, variable, packing, .. } = self.track;
+    /// One channel of one frame, less `origin`, in C order.
+    pub fn read_plane(
+        &self,
+        [trajectory, time]: [usize; 2],
+        channel: usize,
+        origin: f64,
+        sampling: &Sampling,
+        plane: &mut [f32],
+    ) {
+        let (Track { roles, variable, .. }, packing) = (self.track, &self.track.packing.less(origin));
         let mut start = (trajectory - self.first[0]) * self.stride(Role::Trajectory)
             + (time - self.first[1]) * self.stride(Role::Time);
         let mut rest = channel;

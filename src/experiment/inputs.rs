@@ -26,6 +26,7 @@ impl TrainedRun {
             }
             None => (self.own_data()?, trained.split.test.clone()),
         };
+        data.set_origins(&trained.origins);
         let names = &trained.layout.parameters;
         for (name, _) in parameters {
             ensure!(names.contains(name), "--parameter names {name:?}, but the run's parameters are {names:?}");

@@ -39,8 +39,8 @@ pub struct Inspection {
 #[derive(Serialize)]
 pub struct ChannelSummary {
     pub name: String,
-    pub min: Option<f32>,
-    pub max: Option<f32>,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
     pub mean: f64,
     pub std: f64,
     /// The share of cells.
@@ -64,19 +64,22 @@ fn sample(layout: &Layout) -> Vec<Clip> {
 
 impl Request {
     pub fn inspect(&self, progress: &dyn Progress) -> Result<Inspection> {
-        let data = Dataset::open(&self.config.data)?;
-        let (layout, clips) = (&data.layout, sample(&data.layout));
+        let mut data = Dataset::open(&self.config.data)?;
+        let clips = sample(&data.layout);
+        data.find_origins(clips[0])?;
+        let (layout, origins) = (&data.layout, data.origins().iter().copied().chain(std::iter::repeat(0.0)));
         let (survey, frames_read) =
             (Survey::of(&data, &clips, progress)?, clips.iter().map(|clip| clip.frames).sum::<usize>());
         let names = layout.fields.iter().chain(&layout.statics);
-        let channels = names.zip(survey.moments(&clips).0).map(|(name, statistics)| ChannelSummary {
-            name: name.clone(),
-            min: (statistics.count > 0).then_some(statistics.low),
-            max: (statistics.count > 0).then_some(statistics.high),
-            mean: statistics.mean,
-            std: statistics.variance.sqrt(),
-            missing: 1.0 - statistics.count as f64 / (frames_read * layout.grid.cells()) as f64,
-        });
+        let channels =
+            names.zip(survey.moments(&clips).0).zip(origins).map(|((name, statistics), origin)| ChannelSummary {
+                name: name.clone(),
+                min: (statistics.count > 0).then_some(f64::from(statistics.low) + origin),
+                max: (statistics.count > 0).then_some(f64::from(statistics.high) + origin),
+                mean: statistics.mean + origin,
+                std: statistics.variance.abs().sqrt(),
+                missing: 1.0 - statistics.count as f64 / (frames_read * layout.grid.cells()) as f64,
+            });
         let split = Split::new(layout, &self.config.data, self.config.seed).and_then(|split| survey.mend(&split));
         let needs = split.as_ref().ok().and_then(|split| self.needs(&data, split, survey.has_holes(&clips)).ok());
         Ok(Inspection {

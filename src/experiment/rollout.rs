@@ -81,7 +81,7 @@ impl TrainedRun {
                         "the rollout of trajectory {} blew up at step {step}; ask for fewer steps, or train for longer",
                         clip.trajectory
                     );
-                    let mut planes = transposed(frame, layout.grid.cells());
+                    let mut planes = transposed(&data.restored(frame.into()), layout.grid.cells());
                     holes.iter().for_each(|&cell| planes[cell] = f32::NAN);
                     writer.write(first + index, step - 1, &planes).and_then(|()| tick())
                 },

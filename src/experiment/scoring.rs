@@ -92,12 +92,15 @@ impl TrainedRun {
         clip: Clip,
     ) -> Result<Filmstrip<'a>> {
         let steps = shown_steps(clip.frames - 1);
-        let truth = steps.iter().map(|&step| reader.data.read_fields(&[clip.at(step)])).collect::<Result<_>>()?;
+        let truth = steps
+            .iter()
+            .map(|&step| Ok(reader.data.restored(reader.data.read_fields(&[clip.at(step)])?)))
+            .collect::<Result<_>>()?;
         let mut predictions = Vec::new();
         for &(name, predictor) in predictors {
             let mut shown = Vec::new();
             reader.predict(predictor, &[clip], None, |Predicted { step, frames, .. }| {
-                shown.extend(steps.contains(&step).then_some(frames));
+                shown.extend(steps.contains(&step).then(|| reader.data.restored(frames)));
                 Ok(())
             })?;
             predictions.push((name, shown));

@@ -103,6 +103,12 @@ impl<'a> Session<'a> {
         let config = &experiment.config;
         let (mut data, folder) = (Dataset::open(&config.data)?, RunFolder::new(&config.run));
         let (split, all) = (Split::new(&data.layout, &config.data, config.seed)?, data.layout.clips());
+        data.find_origins(split.train[0])?;
+        let origins = data.origins().to_vec();
+        // The fingerprint is of the values as they are.
+        data.set_origins(&[]);
+        let fingerprint = (!origins.is_empty()).then(|| data.fingerprint()).transpose()?;
+        data.set_origins(&origins);
         data.prepare(&all, &folder.root, progress)?;
         let survey = Survey::of(&data, &all, progress)?;
         let (split, Layout { fields, statics, parameters, grid, .. }) = (survey.mend(&split)?, &data.layout);
@@ -117,7 +123,8 @@ impl<'a> Session<'a> {
         survey.findings().iter().for_each(|finding| progress.note(finding));
         let record = DataRecord {
             source: std::path::absolute(&data.path)?,
-            fingerprint: survey.fingerprint(),
+            fingerprint: fingerprint.unwrap_or_else(|| survey.fingerprint()),
+            origins,
             layout: data.layout.clone(),
             normalisation: survey.normalisation(&split.train),
             context: DataContext::new(&data, &split.train, survey.has_holes(&split.train)),

@@ -75,6 +75,17 @@ fn scale_and_offset_change_nothing_and_a_constant_channel_stays_exact() {
     };
     assert!((vrmse(1000.0, 500.0) / vrmse(1.0, 0.0) - 1.0).abs() < 1e-3);
 
+    // In float32 all of this would be one value.
+    let lifted = array(WAVES, wave).into_iter().flat_map(|value| (1e9 + f64::from(value)).to_le_bytes());
+    let plain = vrmse(1.0, 0.0);
+    sandbox.save_bytes("own.npy", "<f8", Layout::Standard, &WAVES, &lifted.collect::<Vec<_>>());
+    let report = sandbox.json("run own.toml --overwrite");
+    assert!(
+        (score(&report, "latent", "vrmse") / plain - 1.0).abs() < 1e-3 && score(&report, "latent", "rel_l2") < 1e-8
+    );
+    sandbox.text("rollout runs/own --steps 1 --output lifted.npy");
+    assert!(sandbox.load("lifted.npy").1.iter().all(|&value| value == 1e9));
+
     // The first frame is at rest, too.
     sandbox.save(
         "own.npy",

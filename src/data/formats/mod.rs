@@ -144,9 +144,9 @@ impl Container {
     pub fn outline(&self) -> String {
         const SHOWN: usize = 12;
         let describe = |variable: &Arc<Variable>| format!("{} {:?}", variable.path, variable.shape);
-        match self.format {
-            Format::Npy => format!("the shape {:?}", self.variables[0].shape),
-            _ if self.variables.is_empty() => "no arrays of real numbers".into(),
+        match &self.variables[..] {
+            [lone] if lone.path == LONE_ARRAY => format!("the shape {:?}", lone.shape),
+            [] => "no arrays of real numbers".into(),
             _ => {
                 let shown: Vec<_> = self.variables.iter().take(SHOWN).map(describe).collect();
                 format!("the arrays {}{}", shown.join(", "), if self.variables.len() > SHOWN { ", ..." } else { "" })

@@ -74,6 +74,10 @@ impl Packing {
         }
     }
 
+    pub fn less(&self, origin: f64) -> Self {
+        Self { offset: self.offset - origin, ..self.clone() }
+    }
+
     fn unpack(&self, mut stored: f64, number: Number) -> f64 {
         if self.missing.contains(&(stored as f32)) {
             return f64::NAN;
