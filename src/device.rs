@@ -165,7 +165,10 @@ fn gpu(device: Device, interface: &str, software: bool) -> Chosen {
 #[cfg(feature = "cuda")]
 fn cuda_count() -> usize {
     ops::gpu::configure();
-    Device::enumerate(burn::tensor::DeviceType::Cuda).into_vec().len()
+    // Not Burn's list, which also loads the drivers of Vulkan and OpenGL.
+    // SAFETY: it loads NVIDIA's library, as the first launch would.
+    let has_driver = unsafe { cudarc::driver::sys::is_culib_present() };
+    if has_driver { cudarc::driver::CudaContext::device_count().unwrap_or(0) as usize } else { 0 }
 }
 
 #[cfg(feature = "cuda")]

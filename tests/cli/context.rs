@@ -23,7 +23,8 @@ fn what_lies_under_a_mask_has_no_say_and_comes_back_as_nan() {
         ["latent", "fno", "persistence"].map(|model| score(&report, model, "vrmse"))
     });
     let scores @ [latent, fno, persistence] = runs.next().unwrap();
-    assert!(latent.max(fno) < 0.5 * persistence && runs.next().unwrap() == scores, "{scores:?}");
+    println!("latent, fno and persistence: {scores:?}");
+    assert!(latent.max(fno) < 0.5 * persistence && runs.next().unwrap() == scores);
     sandbox.text("rollout runs/own --input own.npy --steps 2 --output out.npy");
     let expected = array([12, 2, 2, 18, 13], |[n, _, _, x, y]| f32::from(solid(n, x, y)));
     assert!(sandbox.load("out.npy").1.into_iter().map(|value| f32::from(value.is_nan())).eq(expected));
@@ -81,7 +82,8 @@ fn a_parameter_or_a_static_field_tells_the_models_what_a_frame_cannot() {
     };
     let blind = errors("blind", "seed=0");
     for told in [errors("static", "data.static=c1"), errors("parameter", "data.parameters=speed.npy")] {
-        assert!(told[0] < 0.5 * blind[0] && told[1] < 0.5 * blind[1], "{told:?} against {blind:?}");
+        println!("{told:?} against {blind:?}");
+        assert!(told[0] < 0.5 * blind[0] && told[1] < 0.5 * blind[1]);
     }
 
     waves_at(&sandbox, "new.npy", &[0.33]);
@@ -91,7 +93,8 @@ fn a_parameter_or_a_static_field_tells_the_models_what_a_frame_cannot() {
         sandbox.text(&format!("{rollout} --parameter speed={speed}"));
         relative_error(&sandbox.load("out.npy").1, &truth)
     });
-    assert!(right < 0.25 * wrong, "{right} against {wrong}");
+    println!("{right} against {wrong}");
+    assert!(right < 0.25 * wrong);
     assert!(sandbox.attempt(&format!("{rollout} --parameter speed=2")).2.contains("outside"));
     sandbox.refuses(rollout, &["--parameter speed=VALUE"]);
     sandbox.refuses(&format!("{rollout} --parameter sped=1"), &["\"sped\"", "speed"]);

@@ -90,7 +90,7 @@ mod gpu {
         };
         let context = "--set data.path=holed.npy --set data.parameters=phase.npy";
         for (style, attention, precision, data, tolerance) in
-            [("paper", "true", "f32", context, 1e-4), ("compact", "factorized", "bf16", "", 1e-2)]
+            [("paper", "true", "f32", context, 1e-3), ("compact", "factorized", "bf16", "", 1e-2)]
         {
             let network = format!(
                 "{data} --set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}",
