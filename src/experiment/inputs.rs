@@ -94,7 +94,9 @@ impl TrainedRun {
         };
         let glance = Dataset::open(&plain).ok();
         if let Some(glance) = &glance {
-            settings.axes.take_if(|_| !self.is_set("data.axes"));
+            // Axes that overruled the names in the run's own data do so here too.
+            let names_count = old.dimensions.is_empty() || glance.description.is_some();
+            settings.axes.take_if(|_| names_count && !self.is_set("data.axes"));
             if glance.layout.grid.cells() == old.grid.cells() && !self.is_set("data.space_stride") {
                 settings.space_stride = plain.space_stride;
             }

@@ -11,65 +11,11 @@ use crate::data::formats::{Container, Variable};
 use crate::data::track::{Role, Track, Usage, axis_letters};
 
 /// In lower case, with digits and a plural's s left off.
-const NAMES: [(char, &[&str]); 4] = [
-    (
-        't',
-        &[
-            "t",
-            "time",
-            "timestep",
-            "time_step",
-            "step",
-            "frame",
-            "valid_time",
-            "time_counter",
-            "ocean_time",
-            "date",
-            "day",
-            "month",
-            "year",
-        ],
-    ),
-    (
-        'n',
-        &[
-            "n",
-            "sample",
-            "trajectory",
-            "member",
-            "ensemble",
-            "realization",
-            "number",
-            "run",
-            "case",
-            "batch",
-            "b",
-            "seed",
-            "simulation",
-            "sim",
-        ],
-    ),
-    ('c', &["c", "channel", "component", "variable", "field"]),
-    (
-        '*',
-        &[
-            "x",
-            "y",
-            "z",
-            "lat",
-            "latitude",
-            "lon",
-            "longitude",
-            "lev",
-            "level",
-            "plev",
-            "pressure_level",
-            "depth",
-            "height",
-            "altitude",
-            "bottom_top",
-        ],
-    ),
+const NAMES: [(char, &str); 4] = [
+    ('t', "t time timestep time_step step frame valid_time time_counter ocean_time date day month year"),
+    ('n', "n sample trajectory member ensemble realization number run case batch b seed simulation sim"),
+    ('c', "c channel component variable field"),
+    ('*', "x y z lat latitude lon longitude lev level plev pressure_level depth height altitude bottom_top"),
 ];
 
 fn coordinate<'a>(container: &'a Container, variable: &Variable, dim: &str) -> Option<&'a Arc<Variable>> {
@@ -88,7 +34,7 @@ fn kind(dim: &str, coordinate: Option<&Arc<Variable>>) -> Option<char> {
         _ if text("units").starts_with("degree") || !text("positive").is_empty() => Some('*'),
         _ => NAMES
             .iter()
-            .find(|(_, names)| names.contains(&name) || names.contains(&name.trim_end_matches('s')))
+            .find(|(_, names)| names.split(' ').any(|known| known == name || known == name.trim_end_matches('s')))
             .map(|&(kind, _)| kind),
     }
 }

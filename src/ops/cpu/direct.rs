@@ -22,6 +22,8 @@ const TASK_PRODUCTS: usize = 1 << 18;
 /// Each part of the backward pass sums its own weight gradient, so parts are few and long.
 const MAX_PARTS: usize = 128;
 const MIN_PART_ROWS: usize = 2 * BLOCK;
+/// Values that those sums may take together, or as many as the input.
+const PARTS_ROOM: usize = 1 << 22;
 /// Up to this many outputs would leave most of a vector idle, so the vectors run along the inputs.
 const FEW_OUTPUTS: usize = 4;
 
@@ -128,7 +130,8 @@ pub fn backward(conv: &Conv, operands: Operands, grad: &[f32], totals: Totals, w
     let mut input_grad = Buffer::dirty(if earlier.is_some() { input.len() } else { 0 });
     let shared = Interleaved::new(&mut input_grad);
 
-    let part_rows = conv.rows().div_ceil(MAX_PARTS).max(MIN_PART_ROWS).next_multiple_of(BLOCK);
+    let most_parts = (input.len().max(PARTS_ROOM) / weight.len()).clamp(2, MAX_PARTS);
+    let part_rows = conv.rows().div_ceil(most_parts).max(MIN_PART_ROWS).next_multiple_of(BLOCK);
     let parts = grad.par_chunks(part_rows * outputs).enumerate().map(|(part, dy)| {
         let (mut dw, mut db) = (Buffer::dirty(weight.len()), Buffer::zeros(totals[1].len()));
         let (mut scratch, mut slopes) = (scratch(cols), scratch(if conv.is_pointwise() { cols } else { 0 }));
@@ -155,7 +158,6 @@ pub fn backward(conv: &Conv, operands: Operands, grad: &[f32], totals: Totals, w
             );
 
             let Some(transposed) = &transposed else { continue };
-
             products.multiply(dy, Panels::packed(transposed, cols), Target::set(dx, cols).fetching(&ahead));
             if conv.before != Activation::Identity {
                 vectorised!(simd => for start in starts(dx.len()) {
