@@ -88,12 +88,14 @@ mod gpu {
             );
             (sandbox.json(&format!("bench-fno {settings}")), STAGES.map(|stage| sandbox.weights(run, stage)))
         };
+        // A head that starts at zero becomes the signs of its gradient, so one that f16 flips would steer all later steps.
+        let steady = "--set propagator.increment=false";
         let context = "--set data.path=holed.npy --set data.parameters=phase.npy";
-        for (style, attention, precision, data, tolerance) in
-            [("paper", "true", "f32", context, 1e-3), ("compact", "factorized", "bf16", "", 1e-2)]
+        for (style, attention, precision, more, tolerance) in
+            [("paper", "true", "f32", context, 1e-3), ("compact", "factorized", "bf16", steady, 1e-2)]
         {
             let network = format!(
-                "{data} --set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}",
+                "{more} --set autoencoder.style={style} --set autoencoder.attention={attention} --set fno.cell_bias={}",
                 style == "compact"
             );
             let (_, start) = train(&format!("{style}-start"), "cpu", 1, &network);
