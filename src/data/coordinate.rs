@@ -104,12 +104,20 @@ pub fn usual_step(values: &[f64]) -> Option<f64> {
     steps.get(steps.len().checked_sub(1)? / 2).copied().filter(|&step| step != 0.0)
 }
 
+fn even_steps(values: &[f64], usual: f64) -> impl Iterator<Item = f64> + Clone {
+    values.windows(2).map(|pair| pair[1] - pair[0]).filter(move |step| (step / usual - 1.0).abs() <= EVEN)
+}
+
 /// Of the steps that are even. For months it is better than their median.
 pub fn mean_step(values: &[f64]) -> Option<f64> {
+    let even = even_steps(values, usual_step(values)?);
+    Some(even.clone().sum::<f64>() / even.count() as f64)
+}
+
+/// The share by which even steps differ from the usual one, or could through rounding to float32.
+pub fn jitter(values: &[f64]) -> Option<f64> {
     let usual = usual_step(values)?;
-    let even: Vec<f64> =
-        values.windows(2).map(|pair| pair[1] - pair[0]).filter(|step| (step / usual - 1.0).abs() <= EVEN).collect();
-    Some(even.iter().sum::<f64>() / even.len() as f64)
+    Some(even_steps(values, usual).fold(1e-3, |most, step| (step / usual - 1.0).abs().max(most)))
 }
 
 /// Each place that an unusual step leads to, with that step as a multiple of the usual one.

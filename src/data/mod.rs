@@ -38,6 +38,7 @@ pub use normalisation::{Moments, Normalisation};
 pub use output::{Header, Writer};
 pub use parameters::parameter_file;
 pub use reader::FrameId;
+pub use sources::is_part_of;
 pub use split::{Clip, Part, Split};
 pub use survey::Survey;
 pub use symmetry::{SMOKE_FIELDS, Symmetry, SymmetryGroup};
@@ -99,20 +100,22 @@ impl Dataset {
         axis_names.clone_from(&like.axis_names);
     }
 
+    /// Whether its frames are this far apart, as far as it says and as closely as its own steps agree.
+    pub fn steps_by(&self, step: f64) -> bool {
+        let slack = coordinate::jitter(&self.times[0]).filter(|_| self.description.is_none()).unwrap_or(1e-6);
+        self.layout.time_step.is_none_or(|own| (own - step).abs() <= slack * step.abs())
+    }
+
+    /// Whether `path` is one of the files that are read, or holds or is in one.
+    pub fn is_at(&self, path: &Path) -> bool {
+        self.files().into_iter().any(|file| is_part_of(file, path))
+    }
+
     /// Each once.
     pub fn files(&self) -> Vec<&Path> {
         let mut files: Vec<&Path> = self.reader.files.iter().map(PathBuf::as_path).collect();
         files.dedup();
         files
-    }
-
-    /// Whether writing `path` would replace any of the source.
-    pub fn is_at(&self, path: &Path) -> bool {
-        let Ok(path) = path.canonicalize() else { return false };
-        self.files()
-            .iter()
-            .filter_map(|file| file.canonicalize().ok())
-            .any(|file| file.starts_with(&path) || path.starts_with(&file))
     }
 
     /// What `visit` makes of each frame, given its index and its fields and static fields as `[channel, cell]`.

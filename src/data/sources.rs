@@ -35,6 +35,13 @@ pub fn list(source: &Path) -> Result<Vec<(PathBuf, Option<Part>)>> {
     Ok(files.into_iter().map(|path| (path.clone(), part(&path))).collect())
 }
 
+/// Whether writing `path` would replace any of `source`.
+pub fn is_part_of(source: &Path, path: &Path) -> bool {
+    let Ok(path) = path.canonicalize() else { return false };
+    let mut files = list(source).into_iter().flatten().filter_map(|(file, _)| file.canonicalize().ok());
+    files.any(|file| file.starts_with(&path) || path.starts_with(&file))
+}
+
 /// What was named is taken whatever it is called, and what is found only if it looks like data.
 fn collect(path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();

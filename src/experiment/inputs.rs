@@ -55,15 +55,14 @@ impl TrainedRun {
         Ok((data, clips))
     }
 
-    /// A pattern never exists, so there its folder must.
-    pub(super) fn own_settings(&self) -> config::Data {
-        let (source, settings) = (&self.record().data.source, self.config.data.clone());
-        let is_there = source.exists() || (!settings.path.exists() && source.parent().is_some_and(Path::exists));
-        if !self.moved && is_there { config::Data { path: source.clone(), ..settings } } else { settings }
-    }
-
     fn own_data(&self) -> Result<Dataset> {
-        let (trained, settings) = (&self.record().data, self.own_settings());
+        let (trained, mut settings) = (&self.record().data, self.config.data.clone());
+        // A pattern never exists, so there its folder must.
+        let is_there =
+            trained.source.exists() || (!settings.path.exists() && trained.source.parent().is_some_and(Path::exists));
+        if !self.moved && is_there {
+            settings.path = trained.source.clone();
+        }
         let advice =
             "if it has moved, add --set data.path=FILE; for other data, use --data with eval and --input with rollout";
         let data = Dataset::open(&settings).with_context(|| format!("cannot read the run's data ({advice})"))?;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::TrainedRun;
 use crate::config::Stage;
-use crate::data::{Clip, Dataset, Description, Header, Layout, Writer, counter, transposed};
+use crate::data::{Clip, Description, Header, Layout, Writer, counter, is_part_of, transposed};
 use crate::evaluate::{Predicted, Predictor, Source, frames_at};
 use crate::progress::Progress;
 use crate::run::Saved;
@@ -36,9 +36,10 @@ impl TrainedRun {
         let (data, clips) = self.data(input, parameters, progress)?;
         let shortest = clips.iter().map(|clip| clip.frames).min().unwrap_or(0);
         ensure!(start < shortest, "--start is {start}, but the frames are 0 to {}", shortest.saturating_sub(1));
-        let is_own_data = input.is_some()
-            && output.exists()
-            && Dataset::open(&self.own_settings()).is_ok_and(|own| own.is_at(output));
+        // A rollout that was written into the data's folder is not data, and may be replaced.
+        let is_rollout = matches!(Description::read(output), Ok(Some(made)) if made.is_made_by("rollout"));
+        let own = &self.record().data.source;
+        let is_own_data = (!is_rollout || own.is_file()) && is_part_of(own, output);
         ensure!(
             !data.is_at(output) && !is_own_data,
             "--output is {}, which is the data; choose another path",

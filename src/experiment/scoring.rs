@@ -14,9 +14,6 @@ use crate::model::Model;
 use crate::progress::Progress;
 use crate::report::{Cost, Curve, Entry, Filmstrip, Report, draw_error_by_step, shown_steps};
 
-/// Months differ by this much.
-const SAME_STEP: f64 = 0.11;
-
 impl TrainedRun {
     /// Scores every model, and writes the scores and the pictures.
     pub fn evaluate(
@@ -38,7 +35,7 @@ impl TrainedRun {
         let steps = Clip::longest(&clips) - 1;
         if let (Some(new), Some(old)) = (data.layout.time_step, self.record().data.layout.time_step) {
             ensure!(
-                (new - old).abs() <= SAME_STEP * old.abs(),
+                data.steps_by(old),
                 "the frames of {} are {new} apart, but the run steps by {old}; set data.time_stride",
                 data.path.display()
             );

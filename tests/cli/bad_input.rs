@@ -107,6 +107,15 @@ fn a_trained_run_survives_mistakes() {
     sandbox.save("large.npy", &[1, 2, 32, 32], &[0.0; 2048]);
     sandbox.refuses("eval runs/tiny --data large.npy --set data.axes=ntxy", &["32x32", "16x24"]);
     sandbox.refuses("eval runs/tiny --data data/tiny.npy --set data.time_stride=2", &["2 apart", "steps by 1"]);
+    let described = String::from_utf8(sandbox.read("data/tiny.npy.json")).unwrap();
+    sandbox.write("slower.npy", sandbox.read("data/tiny.npy"));
+    sandbox.write("slower.npy.json", described.replace("\"time_step\": 1.0", "\"time_step\": 1.05"));
+    sandbox.refuses("eval runs/tiny --data slower.npy", &["1.05 apart"]);
+    sandbox.save("start.npy", &[16, 24], &[0.5; 384]);
+    sandbox.refuses(
+        "rollout runs/tiny --input start.npy --set data.axes=xy --steps 1 --output data/tiny.npy --overwrite",
+        &["which is the data"],
+    );
     sandbox.refuses("eval runs/tiny --set propagator.width=4", &["propagator.width is fixed"]);
     sandbox.refuses("rollout runs/tiny --steps 1 --start 6 --output out.npy", &["--start is 6"]);
     sandbox.refuses("rollout runs/tiny --steps 1 --output out.csv", &[".npy"]);
