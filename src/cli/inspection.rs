@@ -3,6 +3,7 @@
 use indicatif::DecimalBytes;
 
 use super::tables::table;
+use crate::data::Clip;
 use crate::experiment::{ChannelSummary, Inspection};
 use crate::report::number;
 
@@ -49,7 +50,7 @@ pub fn describe(inspection: &Inspection) -> String {
         let [min, max] = [min, max].map(|value| value.map(|value| number(value as f32)).unwrap_or_default());
         [name.clone(), min, max, number(mean as f32), number(std as f32), format!("{:.1}%", 100.0 * missing)]
     });
-    let total: usize = layout.clips().iter().map(|clip| clip.frames).sum();
+    let total = Clip::total_frames(&layout.clips());
     let scope = if *frames_read < total {
         format!("From {frames_read} of the {total} frames; training looks at all.\n")
     } else {

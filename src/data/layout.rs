@@ -71,6 +71,11 @@ impl Layout {
         self.grid.cells() * self.channels()
     }
 
+    /// Of an array of this many trajectories, frames and channels on its grid.
+    pub fn array_shape(&self, counts: [usize; 3]) -> Vec<usize> {
+        [&counts, &self.grid.shape[..]].concat()
+    }
+
     pub fn len_of(&self, trajectory: usize) -> usize {
         self.lengths.get(trajectory).copied().unwrap_or(self.frames)
     }

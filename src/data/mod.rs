@@ -144,7 +144,7 @@ impl Dataset {
 
     /// What a cache of all frames takes, if the source needs one.
     pub fn cache_bytes(&self) -> u64 {
-        let frames: usize = self.layout.clips().iter().map(|clip| clip.frames).sum();
+        let frames = Clip::total_frames(&self.layout.clips());
         let frame_bytes = 4 * self.layout.grid.cells() * self.layout.stored_channels();
         if self.reader.needs_cache() { frames as u64 * frame_bytes as u64 } else { 0 }
     }
@@ -165,7 +165,7 @@ impl Dataset {
 
     fn fingerprinted(&self) -> Vec<FrameId> {
         let clips = self.layout.clips();
-        let values = clips.iter().map(|clip| clip.frames).sum::<usize>() * self.layout.frame_len();
+        let values = Clip::total_frames(&clips) * self.layout.frame_len();
         clips.iter().flat_map(Clip::ids).step_by(values.div_ceil(FINGERPRINT_VALUES)).collect()
     }
 

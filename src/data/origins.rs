@@ -19,8 +19,8 @@ impl Dataset {
         self.reader.origins = origins.into();
     }
 
-    /// By the first and the last frame of a clip.
-    pub fn find_origins(&mut self, clip: Clip) -> Result<()> {
+    /// By the first and the last frame of a clip. It leaves none set.
+    pub fn find_origins(&mut self, clip: Clip) -> Result<Vec<f64>> {
         let ranges = |data: &Self| {
             let frames = data.map_frames(&[clip.at(0), clip.at(clip.frames)], |_, frame| {
                 Moments::of(&frame, data.layout.stored_channels())
@@ -44,8 +44,8 @@ impl Dataset {
                 .filter(|(origin, (_, range))| *range <= NOISE * origin.abs())
                 .for_each(|(origin, _)| *origin = 0.0);
         }
-        self.set_origins(if origins.iter().any(|&origin| origin != 0.0) { &origins } else { &[] });
-        Ok(())
+        self.set_origins(&[]);
+        Ok(if origins.iter().any(|&origin| origin != 0.0) { origins } else { Vec::new() })
     }
 
     /// Puts them back into the fields of a frame.

@@ -26,6 +26,10 @@ impl Clip {
         (self.trajectory, self.start + step.min(self.frames - 1))
     }
 
+    pub fn total_frames(clips: &[Self]) -> usize {
+        clips.iter().map(|clip| clip.frames).sum()
+    }
+
     pub fn longest(clips: &[Self]) -> usize {
         clips.iter().map(|clip| clip.frames).max().unwrap_or(0)
     }
@@ -119,7 +123,7 @@ impl Split {
     pub fn describe(&self) -> String {
         let size = |clips: &[Clip]| match clips.iter().all(|clip| clip.frames == clips[0].frames) {
             true => format!("{} x {}", clips.len(), clips[0].frames),
-            false => format!("{} stretches with {}", clips.len(), clips.iter().map(|clip| clip.frames).sum::<usize>()),
+            false => format!("{} stretches with {}", clips.len(), Clip::total_frames(clips)),
         };
         format!(
             "{} frames to train, {} to validate and {} to test",

@@ -1,14 +1,11 @@
-//! How a source will be read, from a look at some of its frames, and the writing of it as it is read.
+//! How a source will be read, from a look at some of its frames.
 
-use std::path::Path;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
-use serde_json::json;
 
 use super::Request;
 use crate::config::Stage;
-use crate::data::{Clip, Dataset, Description, Header, Layout, Split, Survey, Writer, counter};
+use crate::data::{Clip, Dataset, Layout, Split, Survey};
 use crate::model::Network;
 use crate::progress::Progress;
 use crate::{device, train};
@@ -66,10 +63,10 @@ impl Request {
     pub fn inspect(&self, progress: &dyn Progress) -> Result<Inspection> {
         let mut data = Dataset::open(&self.config.data)?;
         let clips = sample(&data.layout);
-        data.find_origins(clips[0])?;
-        let (layout, origins) = (&data.layout, data.origins().iter().copied().chain(std::iter::repeat(0.0)));
-        let (survey, frames_read) =
-            (Survey::of(&data, &clips, progress)?, clips.iter().map(|clip| clip.frames).sum::<usize>());
+        let origins = data.find_origins(clips[0])?;
+        data.set_origins(&origins);
+        let (layout, origins) = (&data.layout, origins.into_iter().chain(std::iter::repeat(0.0)));
+        let (survey, frames_read) = (Survey::of(&data, &clips, progress)?, Clip::total_frames(&clips));
         let names = layout.fields.iter().chain(&layout.statics);
         let channels =
             names.zip(survey.moments(&clips).0).zip(origins).map(|((name, statistics), origin)| ChannelSummary {
@@ -85,7 +82,7 @@ impl Request {
         Ok(Inspection {
             convention: data.convention,
             files: data.files().len(),
-            shape: [&[layout.trajectories, layout.frames, layout.channels()], &layout.grid.shape[..]].concat(),
+            shape: layout.array_shape([layout.trajectories, layout.frames, layout.channels()]),
             layout: layout.clone(),
             channels: channels.collect(),
             parameter_ranges: crate::data::Context::new(&data, &layout.clips(), false).ranges,
@@ -109,47 +106,9 @@ impl Request {
             needs.disk_bytes += 9 * weights;
             if stage == Stage::Autoencoder {
                 let copies = config.propagator.copies.min(crate::data::SymmetryGroup::of(&data.layout)?.len());
-                needs.disk_bytes +=
-                    (4 * copies * network.latent.values() * split.train.iter().map(|clip| clip.frames).sum::<usize>())
-                        as u64;
+                needs.disk_bytes += (4 * copies * network.latent.values() * Clip::total_frames(&split.train)) as u64;
             }
         }
         Ok(needs)
-    }
-
-    /// Shorter trajectories end in missing frames. Returns the shape.
-    pub fn convert(&self, output: &Path, overwrite: bool, progress: &dyn Progress) -> Result<Vec<usize>> {
-        let data = Dataset::open(&self.config.data)?;
-        ensure!(!data.is_at(output), "{} is the source; choose another path", output.display());
-        let (layout, all) = (&data.layout, (0..data.layout.trajectories).collect::<Vec<_>>());
-        let shape = [&[layout.trajectories, layout.frames, layout.stored_channels()], &layout.grid.shape[..]].concat();
-        let stamp = |file: &Path| Ok((std::path::absolute(file)?, crate::files::last_change(file)?));
-        let stamps = data.files().into_iter().map(stamp).collect::<Result<Vec<_>>>()?;
-        let files = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{stamps:?}").as_bytes()));
-        let origin = json!({ "convert": { "data": self.config.data, "files": files } });
-        let description =
-            Description { statics: layout.statics.clone(), ..Description::of(layout, &data.parameters, &all, origin) };
-        if !overwrite && Writer::is_written(output, &description)? {
-            progress.note(&format!("{} already holds this data.", output.display()));
-            return Ok(shape);
-        }
-        let longest = layout.clips().into_iter().find(|clip| clip.frames == layout.frames);
-        let header = Header { shape, description, labels: data.labels_from(longest.as_slice(), 0..layout.frames) };
-        let (writer, frames) =
-            (Writer::create(output, &header, false)?, layout.clips().iter().flat_map(Clip::ids).collect::<Vec<_>>());
-        let tick = counter("convert", frames.len(), progress);
-        let copied = data.map_planes(&frames, |index, planes| {
-            writer.write(frames[index].0, frames[index].1, planes).and_then(|()| tick())
-        });
-        let padded = copied.and_then(|_| {
-            let missing =
-                vec![f32::NAN; if layout.lengths.is_empty() { 0 } else { header.shape[2..].iter().product() }];
-            let mut ends = all
-                .iter()
-                .flat_map(|&trajectory| (layout.len_of(trajectory)..layout.frames).map(move |time| (trajectory, time)));
-            ends.try_for_each(|(trajectory, time)| writer.write(trajectory, time, &missing))
-        });
-        // Like any copy, it is left to the system to flush.
-        writer.conclude(padded, false).map(|()| header.shape)
     }
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod compare;
+mod convert;
 mod inputs;
 mod inspect;
 mod rollout;

@@ -51,7 +51,7 @@ impl TrainedRun {
         let (trained, trajectories) =
             (&self.record().data, starts.iter().map(|clip| clip.trajectory).collect::<Vec<_>>());
         let (layout, len) = (&trained.layout, trained.layout.frame_len());
-        let shape = [&[starts.len(), steps, layout.channels()], &layout.grid.shape[..]].concat();
+        let shape = layout.array_shape([starts.len(), steps, layout.channels()]);
         let origin = json!({ "rollout": {
             "model": self.saved(stage).map(Saved::checksum),
             "input": data.fingerprint_of(&frames_at(&starts, 0))?,

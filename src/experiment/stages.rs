@@ -103,10 +103,9 @@ impl<'a> Session<'a> {
         let config = &experiment.config;
         let (mut data, folder) = (Dataset::open(&config.data)?, RunFolder::new(&config.run));
         let (split, all) = (Split::new(&data.layout, &config.data, config.seed)?, data.layout.clips());
-        data.find_origins(split.train[0])?;
-        let origins = data.origins().to_vec();
+        let origins = data.find_origins(split.train[0])?;
         // The fingerprint is of the values as they are.
-        data.set_origins(&[]);
+
         let fingerprint = (!origins.is_empty()).then(|| data.fingerprint()).transpose()?;
         data.set_origins(&origins);
         data.prepare(&all, &folder.root, progress)?;

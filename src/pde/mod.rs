@@ -113,8 +113,7 @@ impl Simulation {
     }
 
     pub fn shape(&self) -> Vec<usize> {
-        [&[self.settings.trajectories, self.settings.frames, self.description.fields.len()], &self.settings.grid[..]]
-            .concat()
+        self.layout.array_shape([self.layout.trajectories, self.layout.frames, self.layout.channels()])
     }
 
     pub fn write(&self, path: &Path, progress: &dyn Progress) -> Result<()> {

@@ -10,6 +10,7 @@ use positioned_io::ReadAt;
 use rust_hdf5::{DatatypeMessage, H5Attribute, H5Dataset, H5File, H5Group, H5Type, StorageLayout};
 
 use super::number::{Bytes, Kind, Number, View, strides};
+use super::strided::page_grain;
 use super::{Attributes, Container, Format, Storage, Variable, attribute, byte_count, netcdf, texts, truncated};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
@@ -92,10 +93,7 @@ impl Storage for Array {
         match self.dataset.chunk_dims() {
             Some(chunk) => ordered(chunk.into_iter().map(|len| len as usize).collect(), self.reversed),
             // Each run of values is a read of its own, so short runs are costly.
-            None => strides(&self.shape, self.dataset.element_size(), self.reversed)
-                .iter()
-                .map(|&stride| (4096 / stride.max(1)).max(1))
-                .collect(),
+            None => page_grain(&strides(&self.shape, self.dataset.element_size(), self.reversed)),
         }
     }
 

@@ -64,6 +64,11 @@ impl Stream {
     }
 }
 
+/// How far along each axis a page reaches.
+pub fn page_grain(strides: &[usize]) -> Vec<usize> {
+    strides.iter().map(|&stride| (PAGE / stride.max(1)).max(1)).collect()
+}
+
 pub struct Strided {
     stream: Stream,
     start: usize,
@@ -120,7 +125,7 @@ impl Storage for Strided {
 
     fn grain(&self) -> Vec<usize> {
         match self.stream.compression {
-            Compression::None => self.strides.iter().map(|&stride| (PAGE / stride.max(1)).max(1)).collect(),
+            Compression::None => page_grain(&self.strides),
             _ => self.shape.clone(),
         }
     }

@@ -2,7 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::kernel::{Kernel, Operands, Totals, Wanted, add};
+use super::conv::add_parts;
+use super::kernel::{Kernel, Operands, Totals, Wanted};
 use super::simd::*;
 use super::{Buffer, TASK_LEN};
 use crate::ops::fold::Blocks;
@@ -35,7 +36,7 @@ impl Fold {
                 }
             });
         });
-        addend.inspect(|addend| add(&mut to, addend));
+        addend.inspect(|addend| add_parts(&mut to, &[addend]));
         to
     }
 }

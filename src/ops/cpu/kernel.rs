@@ -5,12 +5,11 @@ use std::sync::LazyLock;
 
 use burn::backend::flex::FlexTensor;
 use burn::backend::{Flex, TensorMetadata};
-use rayon::prelude::*;
 
 use super::prepared::{Prepared, PreparedStore};
 use super::products::Products;
-use super::simd::accumulate;
-use super::{Buffer, TASK_LEN, edit, floats};
+
+use super::{Buffer, edit, floats};
 use crate::ops::autodiff::{self, InputGradient, Operation, native, storage};
 use crate::ops::{Field, Format, Weight};
 
@@ -125,8 +124,4 @@ impl<K: Kernel> Operation<Flex> for Bound<K> {
         let InputGradient::AddedTo(_) = wanted else { return None };
         Some(input_grad?.into_tensor(input.shape()))
     }
-}
-
-pub fn add(total: &mut [f32], part: &[f32]) {
-    total.par_chunks_mut(TASK_LEN).zip(part.par_chunks(TASK_LEN)).for_each(|(total, part)| accumulate(total, part));
 }
