@@ -1,7 +1,7 @@
 //! The defaults, with every size derived from the data's shape.
 
 use super::{
-    Advection, Attention, Autoencoder, Config, Data, DeviceChoice, Drawn, Fno, Generate, Levels, Loss, OneOrEach,
+    Advection, Attention, Autoencoder, Block, Config, Data, DeviceChoice, Drawn, Fno, Generate, Levels, Loss, OneOrEach,
     Optimizer, Precision, Problem, Propagator, Resnet, Schedule, Strategy, Style, Train,
 };
 use crate::grid::{Boundary, Grid};
@@ -9,28 +9,28 @@ use crate::grid::{Boundary, Grid};
 impl Config {
     /// The defaults before the data's shape is known. The networks' sections are not to be relied on.
     pub fn placeholder(name: &str) -> Self {
-        Self::derived(name, &Grid { shape: vec![64; 2], boundary: vec![Boundary::Wall; 2] }, 1, usize::MAX)
+        Self::derived(name, &Grid { shape: vec![64; 2], boundary: vec![Boundary::Wall; 2] }, 1)
     }
 
-    /// The defaults for fields with `channels` on `grid`, in training trajectories of `frames`.
-    pub fn derived(name: &str, grid: &Grid, channels: usize, frames: usize) -> Self {
+    /// The defaults for fields with `channels` on `grid`.
+    pub fn derived(name: &str, grid: &Grid, channels: usize) -> Self {
         let (patch, levels) = compression(grid);
         let factors: Vec<usize> = patch.iter().map(|patch| patch << (levels - 1)).collect();
         let latent: Vec<usize> = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.div_ceil(factor)).collect();
         // A 3D convolution costs three times as much per cell, so narrower networks get further in the same time.
         let (flat, thrift) = (grid.dims() == 2, grid.dims() - 1);
-        let latent_channels =
-            (channels * factors.iter().product::<usize>() / (4 * thrift)).next_multiple_of(4).clamp(8, 64);
+        let values = channels * factors.iter().product::<usize>();
+let latent_channels = (values / (4 * thrift)).max(channels * 12 / thrift).min(values).next_multiple_of(4).clamp(8, 64).max(channels + 4);
         // Widths are whole vectors, and leave room beside the values that pass through them.
         let width = |values: usize, least: usize| (2 * values).next_multiple_of(16).clamp(least, 128);
         let (finest, coarsest) =
-            (width(channels * patch.iter().product::<usize>() / thrift, 32), width(latent_channels, 64));
+            (width(channels * patch.iter().product::<usize>() / thrift, 32), width(latent_channels, 32));
         let widths = (0..levels).rev().map(|above| (coarsest >> above).next_multiple_of(16).max(finest)).collect();
-        let side = Levels { widths, blocks: OneOrEach::All(1), modes: Vec::new() };
+        let decoder = Levels { widths, blocks: OneOrEach::All(1), modes: Vec::new() };
         let modes =
             |shape: &[usize], most: usize| OneOrEach::Each(shape.iter().map(|len| (len / 2).clamp(1, most)).collect());
         let batch = |cells: usize, budget: usize| (budget / cells).clamp(4, 16);
-        let unroll = frames.saturating_sub(1).clamp(1, 2);
+        
         Self {
             run: format!("runs/{name}").into(),
             seed: 0,
@@ -57,28 +57,27 @@ impl Config {
             autoencoder: Autoencoder {
                 style: Style::Compact,
                 patch: OneOrEach::Each(patch),
-                latent_channels,
+                latent_channels: latent_channels - channels, means: true,
                 groups: 8,
                 bottleneck_blocks: 0,
                 attention: Attention::None,
                 variant: None,
-                encoder: side.clone(),
-                decoder: side,
-                train: Train { minutes: Some(2.0), batch: batch(grid.cells(), 1 << 17), ..Train::default() },
+                // A linear encoder leaves the dynamics as smooth as they are in the fields.
+encoder: Levels { blocks: OneOrEach::All(0), ..decoder.clone() }, decoder,
+                train: Train { minutes: Some(1.0), batch: batch(grid.cells(), 1 << 17), ..Train::default() },
             },
             propagator: Propagator {
-                width: width(latent_channels, 48),
+                block: Block::Transport, width: width(latent_channels, 48),
                 blocks: 4,
-                dilations: vec![1, 1],
-                modes: modes(&latent, if flat { 4 } else { 2 }),
+                dilations: vec![1],
+                modes: modes(&latent, if flat { 3 } else { 2 }),
                 increment: true,
                 cell_bias: true,
                 copies: 8,
                 train: Train {
-                    minutes: Some(6.0),
+                    minutes: Some(7.0),
                     batch: batch(latent.iter().product(), 1 << 11),
-                    unroll,
-                    learning_rate: 3e-3,
+                    large_scales: 4.0, learning_rate: 3e-3,
                     muon_learning_rate: 0.015,
                     weight_decay: 0.01,
                     ..Train::default()
@@ -131,7 +130,7 @@ impl Default for Train {
             unroll: 1,
             pushforward: false,
             noise: 0.0,
-            loss: Loss::RelativeL2,
+            loss: Loss::RelativeL2, large_scales: 0.0,
             optimizer: Optimizer::Muon,
             learning_rate: 2e-3,
             muon_learning_rate: 0.01,
@@ -169,7 +168,7 @@ impl Generate {
             trajectories,
             frames,
             grid,
-            solver_grid: None,
+            late: None, solver_grid: None,
             initial: None,
             viscosity: Drawn::Fixed(viscosity),
             buoyancy: None,

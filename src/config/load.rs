@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::changes::leaves;
-use super::{Config, Generate, Problem};
+use super::{Config, Generate, Late, Problem};
 
-const PRESETS: [(&str, &str); 4] = [
+const PRESETS: [(&str, &str); 5] = [ ("ns2d", include_str!("../../configs/ns2d.toml")),
     ("ns2d-quick", include_str!("../../configs/ns2d-quick.toml")),
     ("ns2d-paper", include_str!("../../configs/ns2d-paper.toml")),
     ("smoke3d-quick", include_str!("../../configs/smoke3d-quick.toml")),
@@ -18,6 +18,10 @@ const PRESETS: [(&str, &str); 4] = [
 
 /// Lists of names, which people also write without the brackets.
 const NAME_LISTS: [&str; 3] = ["data.fields", "data.static", "data.parameters"];
+
+/// The time for both stages, which stands for a budget in each.
+const BUDGET: &str = "minutes";
+const AUTOENCODER_SHARE: f64 = 0.125;
 
 /// One `KEY=VALUE`.
 #[derive(Clone, Debug)]
@@ -89,9 +93,9 @@ impl Overrides {
 
     /// Adds a layer of assignments over the earlier ones.
     pub fn add(&mut self, layer: Vec<Assignment>) -> Result<()> {
-        let everything =
-            serde_json::to_value(Config { generate: Some(Generate::of(Problem::Ns2d)), ..Config::placeholder("") })?;
-        let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).collect();
+        let generate = Some(Generate { late: Some(Late::default()), ..Generate::of(Problem::Ns2d) });
+let everything = serde_json::to_value(Config { generate, ..Config::placeholder("") })?;
+let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).chain([BUDGET.into()]).collect();
         // A value may be an inline table, whose keys are checked like any others.
         let layer: Vec<_> = layer
             .into_iter()
@@ -107,7 +111,14 @@ impl Overrides {
                 );
             }
         }
-        self.assignments.extend(layer);
+        // The stages' own budgets come after, and so overrule it.
+let (whole, others): (Vec<_>, Vec<_>) = layer.into_iter().partition(|set| set.key == BUDGET);
+for Assignment { value, .. } in whole {
+    let minutes = value.as_f64().with_context(|| format!("{BUDGET} must be a number"))?;
+    let shares = [("autoencoder", AUTOENCODER_SHARE), ("propagator", 1.0 - AUTOENCODER_SHARE)];
+    self.assignments.extend(shares.map(|(stage, share)| Assignment { key: format!("{stage}.train.minutes"), value: (share * minutes).into() }));
+}
+self.assignments.extend(others);
         Ok(())
     }
 

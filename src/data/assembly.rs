@@ -154,7 +154,7 @@ impl Dataset {
             trajectories: lead.len(),
             frames,
             lengths: if lengths.iter().all(|&len| len == frames) { Vec::new() } else { lengths },
-            parts: parts.unwrap_or_default(),
+            parts: parts.unwrap_or_default(), late: piece.description.as_ref().filter(|_| pieces.len() == 1).map_or(0, |made| made.late),
             fields: selection.fields.iter().map(|channel| channel.name.clone()).collect(),
             statics: selection.statics.iter().map(|channel| channel.name.clone()).collect(),
             parameters: parameter_names,
@@ -173,7 +173,7 @@ impl Dataset {
         let labels = Labels { channels: attributes.collect(), ..axis_labels(&layout, piece, time, &strides) };
         let unstated = (0..shape.len()).filter(|&axis| stated[axis].is_none() && settings.boundary.is_none());
         let axes = (0..shape.len()).map(|axis| (axis, strides[axis], layout.grid.shape[axis]));
-        Ok(Self {
+        let mut data = Self {
             path: settings.path.clone(),
             convention: piece.convention,
             unknown_boundaries: unstated.map(|axis| layout.axis_names[axis]).collect(),
@@ -193,6 +193,6 @@ impl Dataset {
             layout,
             labels,
             times,
-        })
+        }; data.find_periodic_axes(); Ok(data)
     }
 }

@@ -26,10 +26,15 @@ pub struct Description {
     pub time_step: Option<f64>,
     #[serde(default)]
     pub symmetries: Symmetries,
-    /// The settings that made the array.
+    /// The last trajectories, which are only for training.
+#[serde(default, skip_serializing_if = "is_zero")]
+pub late: usize,
+/// The settings that made the array.
     #[serde(default)]
     pub origin: Value,
 }
+
+fn is_zero(count: &usize) -> bool { *count == 0 }
 
 impl Description {
     /// Of the root of an HDF5 file or a Zarr store, which holds the same JSON.
@@ -50,7 +55,7 @@ impl Description {
                 .collect(),
             boundary: layout.grid.boundary.clone(),
             time_step: layout.time_step,
-            symmetries: layout.symmetries,
+            symmetries: layout.symmetries, late: 0,
             origin,
         }
     }

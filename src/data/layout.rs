@@ -18,7 +18,10 @@ pub struct Layout {
     /// Of each trajectory, if the publisher has split them.
     #[serde(default)]
     pub parts: Vec<Part>,
-    pub fields: Vec<String>,
+    /// The last trajectories, which are pieces of long runs, and are only trained on.
+#[serde(default)]
+pub late: usize,
+pub fields: Vec<String>,
     /// Fields that are given to the networks, and not predicted.
     #[serde(default)]
     pub statics: Vec<String>,

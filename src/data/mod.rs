@@ -12,6 +12,7 @@ mod normalisation;
 mod origins;
 mod output;
 mod parameters;
+mod periodicity;
 mod pieces;
 mod reader;
 mod selection;
@@ -54,7 +55,7 @@ pub struct Dataset {
     pub layout: Layout,
     /// How its layout was known.
     pub convention: &'static str,
-    /// The axes that are walls only because nothing says otherwise.
+    /// The axes whose boundaries are judged from the values, since nothing states them.
     pub unknown_boundaries: Vec<char>,
     /// The source's other fields.
     pub unused: Vec<String>,

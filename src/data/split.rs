@@ -85,7 +85,7 @@ impl Split {
                 ((total as f64 * fraction).round() as usize).clamp(least, ((total - least) / 2).max(least))
             })
         };
-        let all: Vec<Clip> = layout.clips().into_iter().filter(|clip| clip.frames >= 2).collect();
+        let (all, late): (Vec<Clip>, Vec<Clip>) = layout.clips().into_iter().filter(|clip| clip.frames >= 2).partition(|clip| clip.trajectory < layout.trajectories.saturating_sub(layout.late));
         let [mut train, mut validation, mut test] = [Part::Train, Part::Validation, Part::Test].map(|part| {
             all.iter().copied().filter(|clip| layout.parts.get(clip.trajectory) == Some(&part)).collect::<Vec<_>>()
         });
@@ -102,7 +102,7 @@ impl Split {
                 list.sort_by_key(|clip| clip.trajectory);
             }
             train.sort_by_key(|clip| clip.trajectory);
-            return Ok(Self { train, validation, test });
+            return Ok(Self { train: [train, late].concat(), validation, test });
         }
         let (trajectories, frames) = (layout.trajectories, Clip::longest(&train));
         ensure!(
@@ -116,7 +116,7 @@ impl Split {
                 list.extend((frames > 0).then_some(Clip { start: clip.frames, frames, ..*clip }));
             }
         }
-        Ok(Self { train, validation, test })
+        Ok(Self { train: [train, late].concat(), validation, test })
     }
 
     /// For the user.

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::coordinate::uneven_steps;
 use super::{Clip, Dataset, FrameId, Moments, Normalisation, Split, counter};
+use crate::grid::Boundary;
 use crate::progress::Progress;
 
 /// A step in time this many times the usual one has skipped a frame.
@@ -151,8 +152,9 @@ impl<'a> Survey<'a> {
             )
         }));
         findings.push((!unknown_boundaries.is_empty()).then(|| {
-            let axes: Vec<_> = unknown_boundaries.iter().map(char::to_string).collect();
-            format!("The source does not state the boundaries of {}, so they are taken as walls. If one is periodic, set data.boundary.", axes.join(", "))
+            let axes = layout.axis_names.iter().zip(&layout.grid.boundary).filter(|(axis, _)| unknown_boundaries.contains(axis));
+            let axes: Vec<_> = axes.map(|(axis, &boundary)| format!("{axis} {}", if boundary == Boundary::Wall { "ends in walls" } else { "is periodic" })).collect();
+            format!("The source does not state its boundaries. By its values, {}. If that is wrong, set data.boundary.", axes.join(" and "))
         }));
         findings.into_iter().flatten().collect()
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::TrainedRun;
-use crate::config::{self, Config};
+use crate::config::{self, Config, OneOrEach};
 use crate::data::{Clip, Context as DataContext, Dataset, Layout};
 use crate::progress::Progress;
 
@@ -65,7 +65,8 @@ impl TrainedRun {
         }
         let advice =
             "if it has moved, add --set data.path=FILE; for other data, use --data with eval and --input with rollout";
-        let data = Dataset::open(&settings).with_context(|| format!("cannot read the run's data ({advice})"))?;
+        settings.boundary.get_or_insert(OneOrEach::Each(trained.layout.grid.boundary.clone()));
+let data = Dataset::open(&settings).with_context(|| format!("cannot read the run's data ({advice})"))?;
         let same = data.layout == trained.layout && data.fingerprint()? == trained.fingerprint;
         ensure!(same, "{} is not the data that this run was trained on; {advice}", settings.path.display());
         Ok(data)

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::FieldShape;
 use crate::config::{Attention, Autoencoder, Levels, Style, Variant};
-use crate::grid::Grid;
+use crate::grid::{Grid, three_axes};
 use crate::nn::{Builder, ConvSpec, Layer};
 use crate::ops::Activation::Silu;
 
@@ -22,9 +22,15 @@ pub fn build(builder: &mut Builder, settings: &Autoencoder) -> Result<(Layer, Fi
     let (grid, channels) = (builder.grid.clone(), builder.channels);
     let patch = settings.patch.per_axis(grid.dims(), "autoencoder.patch")?;
     builder.enter("encoder");
-    let padded = grid.shape.iter().zip(factors(settings, &grid)?).map(|(len, factor)| len.next_multiple_of(factor));
+    let factors = factors(settings, &grid)?;
+let padded = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.next_multiple_of(factor));
     let pad = builder.resize(&Grid { shape: padded.collect(), ..grid.clone() });
-    let encoder = Layer::rounded(vec![pad, builder.fold(&patch), encoder(builder, settings)?]);
+    let mut learned = Layer::rounded(vec![builder.fold(&patch), encoder(builder, settings)?]);
+if settings.means {
+    builder.channels += channels;
+    learned = Layer::WithMeans(three_axes(&factors, 1), Box::new(learned));
+}
+let encoder = Layer::Sequence(vec![pad, learned]);
     let latent = FieldShape { grid: builder.grid.clone(), channels: builder.channels, context: 0 };
 
     builder.enter("decoder");

@@ -3,8 +3,8 @@
 use burn::Tensor;
 
 use crate::grid::{Grid, three_axes};
-use crate::nn::resize;
-use crate::ops::{self, Field};
+use crate::nn::{block_means, resize};
+use crate::ops::Field;
 
 /// The state's own channels, and the last `context`, which take no gradient.
 pub fn split(state: Field, context: usize) -> (Field, Field) {
@@ -24,12 +24,7 @@ pub fn masked(fields: Field, context: Field) -> Field {
 
 /// The mean over each latent cell, which is `factors` cells of the padded grid.
 pub fn pooled(context: Field, latent: &Grid, factors: &[usize]) -> Field {
-    let ([batch, .., channels], [nx, ny, nz]) = (context.dims(), latent.extent());
     let padded =
         Grid { shape: latent.shape.iter().zip(factors).map(|(len, factor)| len * factor).collect(), ..latent.clone() };
-    let blocks = ops::fold(resize(context, &padded), three_axes(factors, 1), false);
-    blocks
-        .reshape([batch * nx * ny * nz, factors.iter().product(), channels])
-        .mean_dim(1)
-        .reshape([batch, nx, ny, nz, channels])
+    block_means(resize(context, &padded), three_axes(factors, 1))
 }

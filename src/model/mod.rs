@@ -66,7 +66,9 @@ pub struct Network {
     pub input: FieldShape,
     /// What the encoder gives.
     pub latent: FieldShape,
-    pub parameters: Arc<[Parameter]>,
+    /// The first channels of the input, which hold the fields or their means. In a latent without means, all its own.
+pub fields: usize,
+pub parameters: Arc<[Parameter]>,
     /// The context starts with a mask for each field, at the input's resolution.
     masked: bool,
     /// The cells in a latent cell, along each axis.
@@ -111,7 +113,8 @@ impl Network {
         };
         let ([encoder, decoder], Builder { parameters, activations, widest, .. }) = (ends, builder);
         let (parts, parameters, masked) = ([encoder, stepper, decoder], parameters.into(), masked && !on_latents);
-        Ok(Arc::new(Self { parts, strategy, input, latent, parameters, masked, factors, activations, widest }))
+        let fields = if on_latents && !config.autoencoder.means { own } else { fields };
+Ok(Arc::new(Self { parts, strategy, input, latent, fields, parameters, masked, factors, activations, widest }))
     }
 
     pub fn recorded(stage: Stage, record: &Record) -> Result<Arc<Self>> {

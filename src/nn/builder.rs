@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::weights::{Init, Parameter, ParameterId};
 use super::{Conv, Layer};
 use crate::grid::{Grid, three_axes};
-use crate::ops::{Activation, ConvAxis, kept_modes};
+use crate::ops::{Activation, ConvAxis, HEAD, kept_modes};
 
 #[derive(Clone, Copy)]
 pub struct ConvSpec {
@@ -161,7 +161,15 @@ impl Builder {
         self.finish(Layer::Unfold(three_axes(factors, 1)))
     }
 
-    pub fn resize(&mut self, grid: &Grid) -> Layer {
+    /// Makes at least `width` values and their displacements, and moves the ones by the others.
+pub fn warp(&mut self, width: usize) -> [Layer; 2] {
+    let heads = width.div_ceil(HEAD);
+    let project = self.conv(ConvSpec::new(heads * (HEAD + self.grid.dims()), 1));
+    self.channels = heads * HEAD;
+    [project, self.finish(Layer::Warp(self.grid.boundary.clone()))]
+}
+
+pub fn resize(&mut self, grid: &Grid) -> Layer {
         self.grid = grid.clone();
         Layer::Resize(grid.clone())
     }

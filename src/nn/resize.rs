@@ -1,9 +1,9 @@
-//! Padding and cropping.
+//! Padding, cropping and coarsening.
 
 use burn::Tensor;
 
 use crate::grid::{Boundary, Grid};
-use crate::ops::Field;
+use crate::ops::{self, Field};
 
 /// Padding carries on round a periodic axis, and repeats the last cell at a wall. It at most doubles an axis.
 pub fn resize(x: Field, grid: &Grid) -> Field {
@@ -19,4 +19,11 @@ pub fn resize(x: Field, grid: &Grid) -> Field {
             Tensor::cat(vec![x, padding], dim)
         }
     })
+}
+
+/// The mean over each block of `factors` cells.
+pub fn block_means(x: Field, factors: [usize; 3]) -> Field {
+    let (channels, blocks) = (x.dims()[4], ops::fold(x, factors, false));
+    let [batch, nx, ny, nz, values] = blocks.dims();
+    blocks.reshape([batch * nx * ny * nz, values / channels, channels]).mean_dim(1).reshape([batch, nx, ny, nz, channels])
 }

@@ -48,6 +48,7 @@ pub enum Case {
         factors: [usize; 3],
         back: bool,
     },
+    Warp { shape: [usize; 5], boundary: Vec<Boundary> },
     /// `[batch, head, m, k]` by the transpose of `[batch, head, n, k]`.
     Matmul {
         shape: [usize; 4],
@@ -100,7 +101,9 @@ pub fn cases() -> Vec<Case> {
         Case::Spectral { shape: [2, 5, 6, 7, 3], outputs: 2, modes: [2, 1, 4], residual: false },
         Case::Cells { shape: [3, 1, 9, 14, 6] },
         Case::Fold { shape: [2, 4, 9, 10, 3], factors: [2, 3, 2], back: false },
-        Case::Matmul { shape: [2, 3, 21, 72], n: 40 },
+        Case::Warp { shape: [2, 1, 19, 21, 30], boundary: vec![Wall, Periodic] },
+Case::Warp { shape: [3, 2, 5, 4, 22], boundary: vec![Periodic, Periodic, Wall] },
+Case::Matmul { shape: [2, 3, 21, 72], n: 40 },
         Case::Loss { shape: [3, 1, 61, 60, 2], relative: true },
         Case::Loss { shape: [2, 3, 5, 7, 3], relative: false },
         Case::Update { shapes: vec![[4999, 3], [90, 21], [1, 7], [12, 35]], settings },
@@ -133,7 +136,7 @@ impl Case {
             Self::Norm { .. } => "activation",
             Self::Spectral { .. } => "spectral",
             Self::Cells { .. } => "cell bias",
-            Self::Fold { .. } => "fold",
+            Self::Fold { .. } => "fold", Self::Warp { .. } => "warp",
             Self::Matmul { .. } => "matmul",
             Self::Loss { .. } => "loss",
             Self::Update { .. } => "update",
@@ -166,7 +169,7 @@ impl Case {
             Self::Matmul { shape: [batch, heads, m, k], n } => {
                 (vec![[1, batch, heads, m, k], [1, batch, heads, n, k]], Vec::new())
             }
-            Self::Loss { shape, .. } | Self::Fold { shape, .. } => (vec![shape], Vec::new()),
+            Self::Loss { shape, .. } | Self::Fold { shape, .. } | Self::Warp { shape, .. } => (vec![shape], Vec::new()),
             Self::Update { .. } => unreachable!("an update takes no field"),
         }
     }
@@ -240,7 +243,9 @@ impl Case {
                     fold::definition(x, factors, back)
                 }
             }
-            (Self::Matmul { .. }, _) => {
+            (Self::Warp { boundary, .. }, Some(_)) => warp(x, boundary),
+(Self::Warp { boundary, .. }, None) => warp::definition(x, boundary),
+(Self::Matmul { .. }, _) => {
                 matmul(x.squeeze_dim(0), fields[1].clone().squeeze_dim::<4>(0).transpose()).unsqueeze()
             }
             (&Self::Loss { relative, .. }, _) => {
@@ -264,7 +269,9 @@ impl Case {
     pub(super) fn results(&self, kernels: Option<(&Device, Format)>, random: &mut Random) -> Vec<Vec<f32>> {
         let ((shapes, lens), cpu) = (self.operands(), Device::flex());
         let (device, format) = kernels.unwrap_or((&cpu, Format::F32));
-        let mut field = |shape: [usize; 5]| tensor(noise(random, shape.iter().product()), shape, device);
+        // A warp's slope jumps at whole cells, so its inputs lie between those, some past its reach, and exact in any format.
+let spread = |value: f32| if matches!(self, Self::Warp { .. }) { (32.0 * value).floor() / 8.0 + 0.0625 } else { value };
+let mut field = |shape: [usize; 5]| tensor(noise(random, shape.iter().product()).into_iter().map(spread).collect(), shape, device);
         let leaves: Vec<Field> =
             shapes.into_iter().map(|shape| (field(shape) + 0.5).autodiff().require_grad()).collect();
         // Activations are to be met where they bend. A store is never empty.

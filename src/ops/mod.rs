@@ -21,6 +21,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod update;
+mod warp;
 
 use burn::Tensor;
 use burn::tensor::{DType, Device, TensorData};
@@ -37,6 +38,7 @@ pub use spectral::{kept_modes, spectral_conv};
 pub use store::{Format, Store, Weight};
 pub use table::{Gather, Table};
 pub use update::{Rule, UpdateSettings};
+pub use warp::{HEAD, warp};
 
 /// Returns `$result` from the enclosing function if `$device` is a GPU.
 macro_rules! on_gpu {

@@ -132,6 +132,25 @@ fn folds_and_losses_match_their_definitions() {
 }
 
 #[test]
+fn warps_match_their_definition() {
+    for_cases("warp", 30, |random| {
+        let dims = pick(random, &[2, 3]);
+        let [nx, ny, nz] = random_extent(random, dims, if dims == 2 { 20 } else { 6 });
+        let shape = [random.random_range(1..4), nx, ny - 1, nz, random.random_range(1..5) * (HEAD + dims)];
+        let boundary = (0..dims).map(|_| pick(random, &[Boundary::Periodic, Boundary::Wall])).collect();
+        check(random, &Case::Warp { shape, boundary }, 1e-5);
+    });
+}
+
+#[test]
+fn a_warp_shifts_round_a_periodic_axis_and_stops_at_a_wall() {
+    let cell = |cell: usize| [(10 * (cell / 4) + cell % 4) as f32; HEAD].into_iter().chain([-1.0, 1.25]);
+    let moved = warp(cpu((0..12).flat_map(cell).collect(), [1, 1, 3, 4, HEAD + 2]), &[Boundary::Periodic, Boundary::Wall]);
+    let expected = [21.25, 22.25, 23.0, 23.0, 1.25, 2.25, 3.0, 3.0, 11.25, 12.25, 13.0, 13.0];
+    assert_eq!(values(moved), expected.map(|value| [value; HEAD]).concat());
+}
+
+#[test]
 fn no_result_depends_on_the_threads() {
     let axes = random_axes(&mut crate::random::generator(0, "axes", 0), 3, 3, [1; 3]);
     let large = [

@@ -11,7 +11,7 @@ use rand::RngExt;
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::config::{self, Config, Drawn, Generate, Problem, Symmetries};
+use crate::config::{self, Config, Drawn, Generate, Late, Problem, Symmetries};
 use crate::data::{Container, Dataset, Description, Header, Labels, Layout, SMOKE_FIELDS, Writer, transposed};
 use crate::grid::{Boundary, Grid};
 use crate::progress::{Interrupted, Progress};
@@ -32,6 +32,18 @@ pub struct Simulation {
     initial: Option<Dataset>,
 }
 
+/// One run of the solver, which is stored as this many trajectories from `first` on.
+#[derive(Clone, Copy)]
+struct Run { first: usize, pieces: usize }
+
+impl Run {
+    fn all(settings: &Generate) -> Vec<Self> {
+        let Late { runs, pieces } = settings.late.unwrap_or_default();
+        let late = (0..runs).map(|run| Self { first: settings.trajectories + run * pieces, pieces });
+        (0..settings.trajectories).map(|first| Self { first, pieces: 1 }).chain(late).collect()
+    }
+}
+
 impl Simulation {
     pub fn new(settings: &Generate, seed: u64) -> Result<Self> {
         let mut settings = settings.clone();
@@ -39,7 +51,7 @@ impl Simulation {
         let initial =
             settings.initial.as_deref().map(|path| open_initial(path, axes)).transpose().context("generate.initial")?;
         if let Some(initial) = &initial {
-            settings.trajectories = initial.layout.trajectories;
+            (settings.trajectories, settings.late) = (initial.layout.trajectories, None);
             settings.solver_grid = Some(initial.layout.grid.shape.clone());
         }
         let least = if smoke { 0 } else { 128 };
@@ -67,8 +79,10 @@ impl Simulation {
             .into_iter()
             .filter_map(|(name, range)| Some((name, range.filter(|range| matches!(range, Drawn::Between(_)))?)))
             .collect();
-        let layout = Layout {
-            trajectories: settings.trajectories,
+        let runs = Run::all(&settings);
+let trajectories = runs.iter().map(|run| run.pieces).sum();
+let layout = Layout {
+            trajectories, late: trajectories - settings.trajectories,
             frames: settings.frames,
             fields: fields.iter().map(|&field| field.into()).collect(),
             parameters: drawn.iter().map(|&(name, _)| name.into()).collect(),
@@ -78,12 +92,12 @@ impl Simulation {
             symmetries,
             ..Layout::default()
         };
-        let all: Vec<usize> = (0..if drawn.is_empty() { 0 } else { settings.trajectories }).collect();
-        let values = |&index: &usize| drawn.iter().map(|&(name, range)| draw(name, range, seed, index)).collect();
+        let all: Vec<usize> = (0..if drawn.is_empty() { 0 } else { trajectories }).collect();
+let values = |run: &Run| vec![drawn.iter().map(|&(name, range)| draw(name, range, seed, run.first)).collect(); run.pieces];
         if !drawn.is_empty() {
             origin["seed"] = seed.into();
         }
-        let description = Description::of(&layout, &all.iter().map(values).collect::<Vec<_>>(), &all, origin);
+        let description = Description { late: layout.late, ..Description::of(&layout, &runs.iter().flat_map(values).collect::<Vec<_>>(), &all, origin) };
         Ok(Self { settings, description, layout, seed, initial })
     }
 
@@ -117,9 +131,10 @@ impl Simulation {
     }
 
     pub fn write(&self, path: &Path, progress: &dyn Progress) -> Result<()> {
-        let Generate { trajectories, frames, .. } = self.settings;
+        let (trajectories, frames, mut runs) = (self.layout.trajectories, self.settings.frames, Run::all(&self.settings));
+let longest = runs.iter().map(|run| run.pieces).max().unwrap_or(1);
         let solver_cells: usize = self.settings.solver_grid.iter().flatten().product();
-        let frames_bytes = self.shape()[1..].iter().fold(4, |bytes: usize, &len| bytes.saturating_mul(len));
+        let frames_bytes = self.shape()[1..].iter().fold(4 * longest, |bytes: usize, &len| bytes.saturating_mul(len));
         let trajectory_bytes = frames_bytes.saturating_add(SOLVER_BYTES_PER_CELL * solver_cells);
         ensure!(
             trajectory_bytes as u64 <= memory::total_bytes() / 2,
@@ -132,15 +147,14 @@ impl Simulation {
         let round = (ROUND_PER_THREAD * rayon::current_num_threads()).min(ROUND_BYTES / trajectory_bytes).max(1);
         let done = writer.done;
         progress.begin("generate", done as f64 / trajectories as f64);
-        for first in (done..trajectories).step_by(round) {
-            let last = trajectories.min(first + round);
-            let solved: Vec<_> =
-                (first..last).into_par_iter().with_max_len(1).map(|index| self.trajectory(index, progress)).collect();
-            for (index, solution) in (first..).zip(solved) {
+        runs.retain(|run| run.first + run.pieces > done);
+        for runs in runs.chunks(round) {
+            let last = runs.iter().fold(0, |_, run| run.first + run.pieces);
+            let solved: Vec<_> = runs.par_iter().with_max_len(1).map(|&run| self.solve(run, progress)).collect();
+            for (&Run { first: index, .. }, solution) in runs.iter().zip(solved) {
                 match solution {
-                    Ok(solution) => (0..frames)
-                        .zip(solution)
-                        .try_for_each(|(time, frame)| writer.write(index, time, &transposed(&frame, cells)))?,
+                    Ok(solution) => (index * frames..).zip(solution).filter(|(place, _)| place / frames >= done)
+                        .try_for_each(|(place, frame)| writer.write(place / frames, place % frames, &transposed(&frame, cells)))?,
                     Err(error) if error.is::<Interrupted>() => return Err(error),
                     Err(error) => {
                         writer.discard();
@@ -153,7 +167,7 @@ impl Simulation {
         writer.finish(true)
     }
 
-    fn trajectory(&self, index: usize, progress: &dyn Progress) -> Result<Vec<Vec<f32>>> {
+    fn solve(&self, Run { first: index, pieces }: Run, progress: &dyn Progress) -> Result<Vec<Vec<f32>>> {
         let Generate { problem, frames, viscosity, buoyancy, cfl, ref grid, ref solver_grid, .. } = self.settings;
         let (solver_grid, mut random) =
             (solver_grid.as_ref().unwrap_or(grid), random::generator(self.seed, "initial state", index));
@@ -181,7 +195,7 @@ impl Simulation {
                 })
             }
         };
-        (0..frames).map(|time| progress.check_stop().map_err(Into::into).and_then(|()| frame(time))).collect()
+        (0..pieces * frames).map(|time| progress.check_stop().map_err(Into::into).and_then(|()| frame(time))).collect()
     }
 }
 

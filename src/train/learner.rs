@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::large_scales::LargeScales;
 use super::objective;
 use crate::config::{Optimizer, Train};
 use crate::device::{Chosen, exhaustion};
@@ -18,7 +19,7 @@ const PROGRAM_BYTES: u64 = 250_000_000;
 pub struct Learner {
     pub model: Model,
     settings: Train,
-    rules: Vec<Rule>,
+    filter: Option<LargeScales>, rules: Vec<Rule>,
     optimiser: Optimiser,
     /// Into which a batch is cut.
     pub passes: usize,
@@ -64,7 +65,7 @@ impl Learner {
             optimiser: Optimiser::new(&model.weights.store, &rules, device.format, moments),
             passes: settings.batch / samples,
             replay: Replay::new(model.network.input.batch(samples), &device.device),
-            settings: settings.clone(),
+            settings: settings.clone(), filter: (settings.large_scales > 0.0).then(|| LargeScales::new(&model.network, &device.device)),
 
             rules,
             model,
@@ -73,11 +74,11 @@ impl Learner {
 
     /// Puts one pass's inputs on the device. A GPU compiles the pass and records it.
     pub fn prepare(&mut self, inputs: Inputs, progress: &dyn Progress) {
-        let Self { model, settings, optimiser, replay, .. } = self;
+        let Self { model, settings, filter, optimiser, replay, .. } = self;
         replay.feed(inputs);
         if replay.can_record() {
             progress.status("preparing GPU kernels, which takes a while the first time");
-            if let Err(cause) = replay.record(|fields| learn(model, settings, optimiser, fields))
+            if let Err(cause) = replay.record(|fields| learn(model, settings, filter.as_ref(), optimiser, fields))
                 && exhaustion(&cause.to_string()).is_none()
             {
                 progress.note(&format!("The step could not be recorded as a graph, so it will be slower: {cause}"));
@@ -97,7 +98,7 @@ impl Learner {
 
     /// Adds the gradient of what was fed last.
     pub fn learn(&self) {
-        self.replay.run(|fields| learn(&self.model, &self.settings, &self.optimiser, fields));
+        self.replay.run(|fields| learn(&self.model, &self.settings, self.filter.as_ref(), &self.optimiser, fields));
     }
 
     pub fn update(&mut self, step: usize, rate: f64) {
@@ -130,9 +131,9 @@ impl Learner {
 }
 
 /// The graph is gone when this returns, so the update finds the weights unshared and works in place.
-fn learn(model: &Model, settings: &Train, optimiser: &Optimiser, fields: &[Field]) {
+fn learn(model: &Model, settings: &Train, filter: Option<&LargeScales>, optimiser: &Optimiser, fields: &[Field]) {
     let weights: Weights = model.weights.with(optimiser.learning(&model.weights.store));
-    optimiser.learn(objective::losses(&model.network, &weights, fields, settings));
+    optimiser.learn(objective::losses(&model.network, &weights, fields, settings, filter));
 }
 
 fn moment_prefix(order: usize) -> String {

@@ -2,6 +2,7 @@
 
 mod clips;
 mod feeder;
+mod large_scales;
 mod latents;
 mod learner;
 mod objective;

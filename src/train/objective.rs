@@ -1,5 +1,6 @@
 //! What a network is to learn from a window of fields: the first is given, and the others are to follow from it.
 
+use super::large_scales::LargeScales;
 use crate::config::{Loss, Strategy, Train};
 use crate::model::{Network, Part};
 use crate::nn::Weights;
@@ -17,14 +18,16 @@ pub fn passes_kept(network: &Network, settings: &Train) -> usize {
 }
 
 /// Each sample's share of the batch's loss.
-pub fn losses(network: &Network, weights: &Weights, window: &[Field], settings: &Train) -> Field {
+pub fn losses(network: &Network, weights: &Weights, window: &[Field], settings: &Train, filter: Option<&LargeScales>) -> Field {
     let mean = |pairs: Vec<(Field, Field)>| {
         let (relative, weight) =
             (matches!(settings.loss, Loss::RelativeL2), ((pairs.len() * settings.batch) as f32).recip());
         let losses = pairs
             .into_iter()
             .map(|(prediction, target)| network.comparable(prediction, target))
-            .map(|(prediction, target)| ops::loss(prediction, target, relative, weight));
+            .flat_map(|(prediction, target)| {
+ let large = filter.map(|filter| ops::loss(filter.of(prediction.clone()), filter.of(target.clone()), relative, weight * settings.large_scales as f32));
+ large.into_iter().chain([ops::loss(prediction, target, relative, weight)]) });
         losses.reduce(|total, loss| total + loss).expect("a window has a target")
     };
     if network.strategy != Strategy::Combined {

@@ -21,6 +21,7 @@ mod products;
 mod simd;
 mod spectral;
 mod update;
+mod warp;
 mod winograd;
 
 pub use activation::Activate;
@@ -35,6 +36,7 @@ pub use norm::Norm;
 pub use prepared::PreparedStore;
 pub use spectral::Spectral;
 pub use update::update;
+pub use warp::Warp;
 
 /// Values per task in a pass over memory: enough to outweigh scheduling, few enough to stay in cache.
 const TASK_LEN: usize = 1 << 14;

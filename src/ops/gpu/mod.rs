@@ -19,6 +19,7 @@ mod runtime;
 mod spectral;
 mod sum;
 mod update;
+mod warp;
 
 use burn::backend::Cube;
 
@@ -34,6 +35,7 @@ pub(super) use norm::Norm;
 pub use runtime::{configure, limits, matrix_format};
 pub(super) use spectral::Spectral;
 pub(super) use update::Updater;
+pub(super) use warp::Warp;
 
 use super::Field;
 use super::autodiff::{self, Operation, native};
