@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::config::{Config, Stage, Strategy};
-use crate::data::{Channels, Context as DataContext, Layout, Normalisation, Scaling, Split};
+use crate::data::{Channels, Context as DataContext, Envelope, Layout, Normalisation, Scaling, Split};
 use crate::files;
 
 /// Files of every released version must stay readable: a new field of `Record` or `Config` needs a serde default.
@@ -33,6 +33,8 @@ pub struct DataRecord {
     /// Taken off each of those channels as it is read, before the normalisation.
     #[serde(default)]
     pub origins: Vec<f64>,
+    #[serde(default)]
+    pub envelope: Envelope,
 }
 
 impl DataRecord {

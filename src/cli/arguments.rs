@@ -33,7 +33,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct ConfigArgument {
-    /// A preset (ns2d-quick, ns2d-paper, smoke3d-quick, smoke3d-paper), a TOML file, or a source of data: a file, a folder or a quoted pattern
+    /// A preset (ns2d-quick, ns2d, ns2d-paper, smoke3d-quick, smoke3d-paper), a TOML file, or a source of data: a file, a folder or a quoted pattern
     pub config: PathBuf,
 }
 
@@ -42,6 +42,10 @@ fn parameter(text: &str) -> Result<(String, f64), &'static str> {
         .split_once('=')
         .and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse::<f64>().ok()?)));
     parsed.filter(|(_, value)| value.is_finite()).ok_or("write it as NAME=NUMBER, such as viscosity=2e-4")
+}
+
+fn members() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(2..=1024)
 }
 
 #[derive(Subcommand)]
@@ -73,6 +77,9 @@ pub enum Command {
         /// Predict with this value of a parameter that the run was conditioned on (repeatable)
         #[arg(long = "parameter", value_name = "NAME=VALUE", value_parser = parameter)]
         parameters: Vec<(String, f64)>,
+        /// Write the mean of this many rollouts, and their calibrated spread beside it as NAME.spread.EXTENSION
+        #[arg(long, value_name = "K", value_parser = members())]
+        members: Option<usize>,
         /// Use the FNO instead of the latent model
         #[arg(long)]
         fno: bool,
@@ -84,13 +91,16 @@ pub enum Command {
     BenchFno(ConfigArgument),
     /// The same with a dilated ResNet at full resolution
     BenchResnet(ConfigArgument),
-    /// Score every model of a run, and draw the pictures
+    /// Score every model of a run, and write the report
     Eval {
         /// The run folder
         run: PathBuf,
         /// Score on all of this instead of the test split
         #[arg(long, value_name = "SOURCE")]
         data: Option<PathBuf>,
+        /// Also score the mean of this many rollouts, and the share of values in their 90% band
+        #[arg(long, value_name = "K", value_parser = members())]
+        members: Option<usize>,
     },
     /// Score several runs, in one table and one plot
     Compare {

@@ -79,7 +79,7 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
     let scored = |experiment: &Experiment, device: &Chosen| {
         let mut run = TrainedRun::open(&experiment.config.run, &[])?;
         run.data_is_at(&experiment.config.data);
-        evaluate(&run, None, device, progress)
+        evaluate(&run, None, None, device, progress)
     };
     match command {
         Command::Run(config) => experiment(config, &|experiment, device| {
@@ -123,9 +123,9 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
                 &threads::with_pool(request.config.threads, || request.convert(file, overwrite, progress))?,
             ))
         }
-        Command::Eval { run, data } => {
+        Command::Eval { run, data, members } => {
             let run = TrainedRun::open(run, sets)?;
-            on_device(&run.config, |device| evaluate(&run, data.as_deref(), device, progress))
+            on_device(&run.config, |device| evaluate(&run, data.as_deref(), *members, device, progress))
         }
         Command::Compare { runs, data } => {
             let runs = runs.iter().map(|run| TrainedRun::open(run, sets)).collect::<Result<Vec<_>>>()?;
@@ -137,7 +137,7 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
             })
         }
         &Command::Devices { check } => devices::list(sets, check, progress),
-        &Command::Rollout { ref run, steps, ref output, ref input, start, ref parameters, fno, resnet } => {
+        &Command::Rollout { ref run, steps, ref output, ref input, start, ref parameters, members, fno, resnet } => {
             let stage = if fno {
                 Stage::Fno
             } else if resnet {
@@ -147,9 +147,16 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
             };
             let (run, request) = (
                 TrainedRun::open(run, sets)?,
-                RolloutRequest { input: input.as_deref(), start, steps, output, stage, parameters, overwrite },
+                RolloutRequest { input: input.as_deref(), start, steps, output, stage, members, parameters, overwrite },
             );
-            on_device(&run.config, |device| Ok(written(output, &run.rollout(&request, &device.device, progress)?)))
+            on_device(&run.config, |device| {
+                let mut result = written(output, &run.rollout(&request, &device.device, progress)?);
+                if let Some(path) = request.spread_path() {
+                    result.text += &format!("\n{}: the spread", path.display());
+                    result.json["spread"] = path.to_string_lossy().into();
+                }
+                Ok(result)
+            })
         }
     }
 }
@@ -180,8 +187,14 @@ fn train(
     Ok(Output { text: path, json })
 }
 
-fn evaluate(run: &TrainedRun, source: Option<&Path>, device: &Chosen, progress: &dyn Progress) -> Result<Output> {
-    let (report, folder) = run.evaluate(source, &device.device, progress)?;
+fn evaluate(
+    run: &TrainedRun,
+    source: Option<&Path>,
+    members: Option<usize>,
+    device: &Chosen,
+    progress: &dyn Progress,
+) -> Result<Output> {
+    let (report, folder) = run.evaluate(source, members, &device.device, progress)?;
     Ok(Output { text: tables::scores(&report, &folder), json: json!(report) })
 }
 

@@ -48,12 +48,12 @@ pub fn comparison(Comparison { reports, plot }: &Comparison) -> String {
 
 pub fn scores(report: &Report, folder: &Path) -> String {
     let table = table(SCORE_HEADER, report.models.iter().map(|entry| score_row(entry.name.into(), entry)));
-    let verdicts: String = report.verdicts().map(|verdict| format!("\n{verdict}")).collect();
+    let verdicts: String = report.verdict.sentences.iter().map(|sentence| format!("{sentence}\n")).collect();
     format!(
-        "{table}\n{verdicts}\nSteps scored: {}. Trajectories: {}. The pictures are in {}.",
+        "{table}\n\n{verdicts}\nSteps scored: {}. Trajectories: {}. The report is {}.",
         report.steps,
         report.trajectories,
-        folder.display()
+        folder.join("report.html").display()
     )
 }
 

@@ -1,8 +1,8 @@
 //! The defaults, with every size derived from the data's shape.
 
 use super::{
-    Advection, Attention, Autoencoder, Block, Config, Data, DeviceChoice, Drawn, Fno, Generate, Levels, Loss, OneOrEach,
-    Optimizer, Precision, Problem, Propagator, Resnet, Schedule, Strategy, Style, Train,
+    Advection, Attention, Autoencoder, Block, Config, Data, DeviceChoice, Drawn, Fno, Generate, Levels, Loss,
+    OneOrEach, Optimizer, Precision, Problem, Propagator, Resnet, Schedule, Strategy, Style, Train,
 };
 use crate::grid::{Boundary, Grid};
 
@@ -20,7 +20,12 @@ impl Config {
         // A 3D convolution costs three times as much per cell, so narrower networks get further in the same time.
         let (flat, thrift) = (grid.dims() == 2, grid.dims() - 1);
         let values = channels * factors.iter().product::<usize>();
-let latent_channels = (values / (4 * thrift)).max(channels * 12 / thrift).min(values).next_multiple_of(4).clamp(8, 64).max(channels + 4);
+        let latent_channels = (values / (4 * thrift))
+            .max(channels * 12 / thrift)
+            .min(values)
+            .next_multiple_of(4)
+            .clamp(8, 64)
+            .max(channels + 4);
         // Widths are whole vectors, and leave room beside the values that pass through them.
         let width = |values: usize, least: usize| (2 * values).next_multiple_of(16).clamp(least, 128);
         let (finest, coarsest) =
@@ -30,7 +35,7 @@ let latent_channels = (values / (4 * thrift)).max(channels * 12 / thrift).min(va
         let modes =
             |shape: &[usize], most: usize| OneOrEach::Each(shape.iter().map(|len| (len / 2).clamp(1, most)).collect());
         let batch = |cells: usize, budget: usize| (budget / cells).clamp(4, 16);
-        
+
         Self {
             run: format!("runs/{name}").into(),
             seed: 0,
@@ -57,17 +62,20 @@ let latent_channels = (values / (4 * thrift)).max(channels * 12 / thrift).min(va
             autoencoder: Autoencoder {
                 style: Style::Compact,
                 patch: OneOrEach::Each(patch),
-                latent_channels: latent_channels - channels, means: true,
+                latent_channels: latent_channels - channels,
+                means: true,
                 groups: 8,
                 bottleneck_blocks: 0,
                 attention: Attention::None,
                 variant: None,
                 // A linear encoder leaves the dynamics as smooth as they are in the fields.
-encoder: Levels { blocks: OneOrEach::All(0), ..decoder.clone() }, decoder,
-                train: Train { minutes: Some(1.0), batch: batch(grid.cells(), 1 << 17), ..Train::default() },
+                encoder: Levels { blocks: OneOrEach::All(0), ..decoder.clone() },
+                decoder,
+                train: Train { minutes: Some(1.0), batch: 4, learning_rate: 4e-3, ..Train::default() },
             },
             propagator: Propagator {
-                block: Block::Transport, width: width(latent_channels, 48),
+                block: Block::Transport,
+                width: width(latent_channels, 48),
                 blocks: 4,
                 dilations: vec![1],
                 modes: modes(&latent, if flat { 3 } else { 2 }),
@@ -77,8 +85,9 @@ encoder: Levels { blocks: OneOrEach::All(0), ..decoder.clone() }, decoder,
                 train: Train {
                     minutes: Some(7.0),
                     batch: batch(latent.iter().product(), 1 << 11),
-                    large_scales: 4.0, learning_rate: 3e-3,
-                    muon_learning_rate: 0.015,
+                    large_scales: 0.5,
+                    
+                    muon_learning_rate: 8e-3,
                     weight_decay: 0.01,
                     ..Train::default()
                 },
@@ -130,7 +139,8 @@ impl Default for Train {
             unroll: 1,
             pushforward: false,
             noise: 0.0,
-            loss: Loss::RelativeL2, large_scales: 0.0,
+            loss: Loss::RelativeL2,
+            large_scales: 0.0,
             optimizer: Optimizer::Muon,
             learning_rate: 2e-3,
             muon_learning_rate: 0.01,
@@ -168,7 +178,8 @@ impl Generate {
             trajectories,
             frames,
             grid,
-            late: None, solver_grid: None,
+            late: None,
+            solver_grid: None,
             initial: None,
             viscosity: Drawn::Fixed(viscosity),
             buoyancy: None,

@@ -83,8 +83,8 @@ impl Generate {
     pub fn check_limits(&self) -> Result<()> {
         within("generate.trajectories", [self.trajectories], 1..=10_000_000)?;
         within("generate.frames", [self.frames], 1..=1_000_000)?;
-within("generate.late.runs", self.late.map(|late| late.runs), 0..=1000)?;
-within("generate.late.pieces", self.late.map(|late| late.pieces), 0..=1000)?;
+        within("generate.late.runs", self.late.map(|late| late.runs), 0..=1000)?;
+        within("generate.late.pieces", self.late.map(|late| late.pieces), 0..=1000)?;
         let (name, example) = match self.problem {
             Problem::Ns2d => ("ns2d", &[64; 2][..]),
             Problem::Smoke3d => ("smoke3d", &[64; 3][..]),
@@ -142,7 +142,8 @@ impl Train {
             ("muon_learning_rate", self.muon_learning_rate),
             ("weight_decay", self.weight_decay),
             ("clip", self.clip),
-            ("noise", self.noise), ("large_scales", self.large_scales),
+            ("noise", self.noise),
+            ("large_scales", self.large_scales),
         ] {
             ensure!(value >= 0.0, "{} is {value}, but cannot be negative", key(name));
         }

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::changes::leaves;
 use super::{Config, Generate, Late, Problem};
 
-const PRESETS: [(&str, &str); 5] = [ ("ns2d", include_str!("../../configs/ns2d.toml")),
+const PRESETS: [(&str, &str); 5] = [
+    ("ns2d", include_str!("../../configs/ns2d.toml")),
     ("ns2d-quick", include_str!("../../configs/ns2d-quick.toml")),
     ("ns2d-paper", include_str!("../../configs/ns2d-paper.toml")),
     ("smoke3d-quick", include_str!("../../configs/smoke3d-quick.toml")),
@@ -94,8 +95,8 @@ impl Overrides {
     /// Adds a layer of assignments over the earlier ones.
     pub fn add(&mut self, layer: Vec<Assignment>) -> Result<()> {
         let generate = Some(Generate { late: Some(Late::default()), ..Generate::of(Problem::Ns2d) });
-let everything = serde_json::to_value(Config { generate, ..Config::placeholder("") })?;
-let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).chain([BUDGET.into()]).collect();
+        let everything = serde_json::to_value(Config { generate, ..Config::placeholder("") })?;
+        let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).chain([BUDGET.into()]).collect();
         // A value may be an inline table, whose keys are checked like any others.
         let layer: Vec<_> = layer
             .into_iter()
@@ -112,13 +113,16 @@ let known: Vec<String> = leaves(&everything).into_iter().map(|(key, _)| key).cha
             }
         }
         // The stages' own budgets come after, and so overrule it.
-let (whole, others): (Vec<_>, Vec<_>) = layer.into_iter().partition(|set| set.key == BUDGET);
-for Assignment { value, .. } in whole {
-    let minutes = value.as_f64().with_context(|| format!("{BUDGET} must be a number"))?;
-    let shares = [("autoencoder", AUTOENCODER_SHARE), ("propagator", 1.0 - AUTOENCODER_SHARE)];
-    self.assignments.extend(shares.map(|(stage, share)| Assignment { key: format!("{stage}.train.minutes"), value: (share * minutes).into() }));
-}
-self.assignments.extend(others);
+        let (whole, others): (Vec<_>, Vec<_>) = layer.into_iter().partition(|set| set.key == BUDGET);
+        for Assignment { value, .. } in whole {
+            let minutes = value.as_f64().with_context(|| format!("{BUDGET} must be a number"))?;
+            let shares = [("autoencoder", AUTOENCODER_SHARE), ("propagator", 1.0 - AUTOENCODER_SHARE)];
+            self.assignments.extend(shares.map(|(stage, share)| Assignment {
+                key: format!("{stage}.train.minutes"),
+                value: (share * minutes).into(),
+            }));
+        }
+        self.assignments.extend(others);
         Ok(())
     }
 

@@ -124,9 +124,9 @@ pub struct Generate {
     pub frames: usize,
     pub grid: Vec<usize>,
     /// More trajectories, for training only, which are pieces of runs that go on for much longer.
-#[serde(default, skip_serializing_if = "Option::is_none")]
-pub late: Option<Late>,
-pub solver_grid: Option<Vec<usize>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late: Option<Late>,
+    pub solver_grid: Option<Vec<usize>>,
     pub initial: Option<PathBuf>,
     pub viscosity: Drawn,
     pub buoyancy: Option<Drawn>,
@@ -138,9 +138,9 @@ pub solver_grid: Option<Vec<usize>>,
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Late {
-pub runs: usize,
-/// Of each run, each as long as any other trajectory.
-pub pieces: usize,
+    pub runs: usize,
+    /// Of each run, each as long as any other trajectory.
+    pub pieces: usize,
 }
 
 /// One value, or a range from which each trajectory draws its own.
@@ -181,9 +181,9 @@ pub struct Autoencoder {
     /// Cells folded into channels before the first level.
     pub patch: OneOrEach<usize>,
     pub latent_channels: usize,
-/// Before those channels, the latent has each field's mean over its cell.
-#[serde(default)]
-pub means: bool,
+    /// Before those channels, the latent has each field's mean over its cell.
+    #[serde(default)]
+    pub means: bool,
     pub groups: usize,
     pub bottleneck_blocks: usize,
     pub attention: Attention,
@@ -235,8 +235,8 @@ pub struct Levels {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Propagator {
-#[serde(default)]
-pub block: Block,
+    #[serde(default)]
+    pub block: Block,
     pub width: usize,
     pub blocks: usize,
     /// Of the convolutions in a block.
@@ -254,10 +254,10 @@ pub block: Block,
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Block {
-#[default]
-Paper,
-/// With a warp, and without norms.
-Transport,
+    #[default]
+    Paper,
+    /// With a warp, and without norms.
+    Transport,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -295,9 +295,9 @@ pub struct Train {
     #[serde(default)]
     pub noise: f64,
     pub loss: Loss,
-/// The weight of a second loss, on the longest waves.
-#[serde(default)]
-pub large_scales: f64,
+    /// The weight of a second loss, on the longest waves.
+    #[serde(default)]
+    pub large_scales: f64,
     pub optimizer: Optimizer,
     pub learning_rate: f64,
     pub muon_learning_rate: f64,

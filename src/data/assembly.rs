@@ -154,7 +154,8 @@ impl Dataset {
             trajectories: lead.len(),
             frames,
             lengths: if lengths.iter().all(|&len| len == frames) { Vec::new() } else { lengths },
-            parts: parts.unwrap_or_default(), late: piece.description.as_ref().filter(|_| pieces.len() == 1).map_or(0, |made| made.late),
+            parts: parts.unwrap_or_default(),
+            late: piece.description.as_ref().filter(|_| pieces.len() == 1).map_or(0, |made| made.late),
             fields: selection.fields.iter().map(|channel| channel.name.clone()).collect(),
             statics: selection.statics.iter().map(|channel| channel.name.clone()).collect(),
             parameters: parameter_names,
@@ -193,6 +194,8 @@ impl Dataset {
             layout,
             labels,
             times,
-        }; data.find_periodic_axes(); Ok(data)
+        };
+        data.find_periodic_axes();
+        Ok(data)
     }
 }

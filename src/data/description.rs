@@ -27,14 +27,16 @@ pub struct Description {
     #[serde(default)]
     pub symmetries: Symmetries,
     /// The last trajectories, which are only for training.
-#[serde(default, skip_serializing_if = "is_zero")]
-pub late: usize,
-/// The settings that made the array.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub late: usize,
+    /// The settings that made the array.
     #[serde(default)]
     pub origin: Value,
 }
 
-fn is_zero(count: &usize) -> bool { *count == 0 }
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
 
 impl Description {
     /// Of the root of an HDF5 file or a Zarr store, which holds the same JSON.
@@ -55,7 +57,8 @@ impl Description {
                 .collect(),
             boundary: layout.grid.boundary.clone(),
             time_step: layout.time_step,
-            symmetries: layout.symmetries, late: 0,
+            symmetries: layout.symmetries,
+            late: 0,
             origin,
         }
     }

@@ -19,9 +19,9 @@ pub struct Layout {
     #[serde(default)]
     pub parts: Vec<Part>,
     /// The last trajectories, which are pieces of long runs, and are only trained on.
-#[serde(default)]
-pub late: usize,
-pub fields: Vec<String>,
+    #[serde(default)]
+    pub late: usize,
+    pub fields: Vec<String>,
     /// Fields that are given to the networks, and not predicted.
     #[serde(default)]
     pub statics: Vec<String>,

@@ -63,11 +63,12 @@ impl Normalisation {
         Self { mean, deviation }
     }
 
-    /// With one deviation for the first `own` channels, which keeps their relative weight. The others stay as they are.
-    pub fn with_shared_scale(moments: &Moments, own: usize) -> Self {
-        let shared = (moments.0[..own].iter().map(|channel| channel.variance).sum::<f64>() / own as f64).sqrt();
-        Self { mean: moments.0[..own].iter().map(|channel| channel.mean).collect(), deviation: vec![shared; own] }
-            .widened(moments.0.len())
+    /// The first channels get deviations in the ratio of `scales`, and unit variance together. The others stay as they are.
+    pub fn with_relative_scales(moments: &Moments, scales: &[f64]) -> Self {
+        let own = || moments.0.iter().zip(scales);
+        let shared = (own().map(|(channel, scale)| channel.variance / (scale * scale)).sum::<f64>() / scales.len() as f64).sqrt();
+        let (mean, deviation) = own().map(|(channel, scale)| (channel.mean, shared * scale)).unzip();
+        Self { mean, deviation }.widened(moments.0.len())
     }
 
     /// For this many channels. Any that are new stay as they are.

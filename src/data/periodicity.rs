@@ -25,26 +25,42 @@ struct Seam {
 impl Seam {
     fn add(&mut self, line: impl Fn(usize) -> f64, len: usize) {
         let at = |place: usize| line(place % len);
-        let fourth = |first: usize| at(first) - 4.0 * at(first + 1) + 6.0 * at(first + 2) - 4.0 * at(first + 3) + at(first + 4);
+        let fourth =
+            |first: usize| at(first) - 4.0 * at(first + 1) + 6.0 * at(first + 2) - 4.0 * at(first + 3) + at(first + 4);
         let pair = |first: f64, second: f64| first * first + second * second;
         let step = |first: usize, by: usize| at(first + by) - at(first);
         let rough = [pair(fourth(len - 3), fourth(len - 2)), pair(fourth(0), fourth(len - 5))];
-        let steps = [2.0 * step(len - 1, 1).powi(2), pair(step(0, len / 2), step(len - 1, len / 2)), pair(step(0, 1), step(len - 2, 1)), pair(step(len / 2, 1), step(len / 4, 1))];
+        let steps = [
+            2.0 * step(len - 1, 1).powi(2),
+            pair(step(0, len / 2), step(len - 1, len / 2)),
+            pair(step(0, 1), step(len - 2, 1)),
+            pair(step(len / 2, 1), step(len / 4, 1)),
+        ];
         if rough.iter().chain(&steps).all(|value| value.is_finite()) {
-            self.rough.iter_mut().chain(&mut self.steps).zip(rough.into_iter().chain(steps)).for_each(|(sum, term)| *sum += term);
+            self.rough
+                .iter_mut()
+                .chain(&mut self.steps)
+                .zip(rough.into_iter().chain(steps))
+                .for_each(|(sum, term)| *sum += term);
         }
     }
 
     /// Nothing, if the field does not vary along the axis.
     fn is_smooth(&self) -> Option<bool> {
         let Self { rough: [seam, beside], steps: [across, distant, near, middle] } = *self;
-        (distant > 0.0).then_some(seam <= ROUGHER * beside && across <= ALIKE * distant && across <= ROUGHER * near && near >= LIVELY * middle)
+        (distant > 0.0).then_some(
+            seam <= ROUGHER * beside
+                && across <= ALIKE * distant
+                && across <= ROUGHER * near
+                && near >= LIVELY * middle,
+        )
     }
 }
 
 /// Whether every field that varies along an axis runs on smoothly from its end to its start. Frames are `[channel, cell]`.
 fn joins_up(frames: &[Vec<f32>], shape: &[usize], axis: usize) -> bool {
-    let (cells, len, stride): (usize, _, usize) = (shape.iter().product(), shape[axis], shape[axis + 1..].iter().product());
+    let (cells, len, stride): (usize, _, usize) =
+        (shape.iter().product(), shape[axis], shape[axis + 1..].iter().product());
     let verdicts = (0..frames.first().map_or(0, Vec::len) / cells).filter_map(|channel| {
         let mut seam = Seam::default();
         for block in frames.iter().flat_map(|frame| frame[channel * cells..][..cells].chunks(len * stride)) {
@@ -71,7 +87,9 @@ impl Dataset {
         // Frames that cannot be read are reported by whatever needs them.
         let frames = self.map_planes(&ids, |_, planes| Ok(planes[..layout.frame_len()].to_vec())).unwrap_or_default();
         for axis in 0..layout.grid.dims() {
-            if self.unknown_boundaries.contains(&self.layout.axis_names[axis]) && joins_up(&frames, &self.layout.grid.shape, axis) {
+            if self.unknown_boundaries.contains(&self.layout.axis_names[axis])
+                && joins_up(&frames, &self.layout.grid.shape, axis)
+            {
                 self.layout.grid.boundary[axis] = Boundary::Periodic;
             }
         }
@@ -93,7 +111,9 @@ mod tests {
                 let cell = |cell: usize| {
                     let (x, y) = (((cell / 24) as f32 + 0.5) / 40.0, (cell % 24) as f32 / 24.0);
                     let term = |(index, term): (usize, &[f32])| {
-                        term[0] * mode((1 + index / 5) as f32, x, 9.0 * term[1]) * (TAU * (index % 5) as f32 * y + 9.0 * term[2]).sin()
+                        term[0]
+                            * mode((1 + index / 5) as f32, x, 9.0 * term[1])
+                            * (TAU * (index % 5) as f32 * y + 9.0 * term[2]).sin()
                     };
                     terms.chunks(3).enumerate().map(term).sum()
                 };
@@ -109,7 +129,11 @@ mod tests {
         verdicts("periodic", |k, x, phase| (TAU * k * x + phase).sin(), [true, true]);
         verdicts("held at zero", |k, x, _| (PI * k * x).sin(), [false, true]);
         verdicts("insulated", |k, x, _| (PI * k * x).cos(), [false, true]);
-        verdicts("at rest by the walls", |k, x, phase| (TAU * k * x + phase).sin() * (-40.0 * (x - 0.5).powi(2)).exp(), [false, true]);
+        verdicts(
+            "at rest by the walls",
+            |k, x, phase| (TAU * k * x + phase).sin() * (-40.0 * (x - 0.5).powi(2)).exp(),
+            [false, true],
+        );
         verdicts("the end repeats the start", |k, x, phase| (TAU * k * x * 40.0 / 39.0 + phase).sin(), [false, true]);
     }
 

@@ -30,6 +30,19 @@ impl Clip {
         clips.iter().map(|clip| clip.frames).sum()
     }
 
+    /// So that the clips of a batch end at about the same step.
+    pub fn longest_first(clips: &[Self]) -> Vec<Self> {
+        let mut sorted = clips.to_vec();
+        sorted.sort_by_key(|clip| std::cmp::Reverse(clip.frames));
+        sorted
+    }
+
+    /// Up to `most`, from all over the list.
+    pub fn spread(clips: &[Self], most: usize) -> Vec<Self> {
+        let count = most.min(clips.len());
+        (0..count).map(|index| clips[index * clips.len() / count]).collect()
+    }
+
     pub fn longest(clips: &[Self]) -> usize {
         clips.iter().map(|clip| clip.frames).max().unwrap_or(0)
     }
@@ -85,7 +98,11 @@ impl Split {
                 ((total as f64 * fraction).round() as usize).clamp(least, ((total - least) / 2).max(least))
             })
         };
-        let (all, late): (Vec<Clip>, Vec<Clip>) = layout.clips().into_iter().filter(|clip| clip.frames >= 2).partition(|clip| clip.trajectory < layout.trajectories.saturating_sub(layout.late));
+        let (all, late): (Vec<Clip>, Vec<Clip>) = layout
+            .clips()
+            .into_iter()
+            .filter(|clip| clip.frames >= 2)
+            .partition(|clip| clip.trajectory < layout.trajectories.saturating_sub(layout.late));
         let [mut train, mut validation, mut test] = [Part::Train, Part::Validation, Part::Test].map(|part| {
             all.iter().copied().filter(|clip| layout.parts.get(clip.trajectory) == Some(&part)).collect::<Vec<_>>()
         });

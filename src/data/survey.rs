@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::coordinate::uneven_steps;
-use super::{Clip, Dataset, FrameId, Moments, Normalisation, Split, counter};
+use super::{Clip, Dataset, Envelope, FrameId, Look, Moments, Normalisation, Split, counter};
 use crate::grid::Boundary;
 use crate::progress::Progress;
 
@@ -17,6 +17,7 @@ const EXAMPLES: usize = 3;
 
 struct Summary {
     moments: Moments,
+    looks: Vec<Look>,
     hash: u64,
     /// A hash of which of the fields' cells are missing, if any are.
     holes: Option<u64>,
@@ -39,7 +40,8 @@ impl<'a> Survey<'a> {
             let holes = counts().any(|count| count < layout.grid.cells());
             let holes = holes.then(|| xxh3_64(&frame.iter().map(|value| u8::from(value.is_nan())).collect::<Vec<_>>()));
             let missing = counts().any(|count| count == 0);
-            tick().map(|()| Summary { hash: xxh3_64(bytemuck::cast_slice(&frame)), holes, missing, moments })
+            let looks = Look::of(&frame, &moments, &layout.grid);
+            tick().map(|()| Summary { looks, hash: xxh3_64(bytemuck::cast_slice(&frame)), holes, missing, moments })
         })?;
         Ok(Self {
             data,
@@ -101,6 +103,10 @@ impl<'a> Survey<'a> {
         Normalisation::of(&self.moments(clips))
     }
 
+    pub fn envelope(&self, clips: &[Clip]) -> Envelope {
+        Envelope::around(self.within(clips).map(|frame| &frame.looks))
+    }
+
     pub fn has_holes(&self, clips: &[Clip]) -> bool {
         self.within(clips).any(|frame| frame.holes.is_some() && !frame.missing)
     }
@@ -152,9 +158,20 @@ impl<'a> Survey<'a> {
             )
         }));
         findings.push((!unknown_boundaries.is_empty()).then(|| {
-            let axes = layout.axis_names.iter().zip(&layout.grid.boundary).filter(|(axis, _)| unknown_boundaries.contains(axis));
-            let axes: Vec<_> = axes.map(|(axis, &boundary)| format!("{axis} {}", if boundary == Boundary::Wall { "ends in walls" } else { "is periodic" })).collect();
-            format!("The source does not state its boundaries. By its values, {}. If that is wrong, set data.boundary.", axes.join(" and "))
+            let axes = layout
+                .axis_names
+                .iter()
+                .zip(&layout.grid.boundary)
+                .filter(|(axis, _)| unknown_boundaries.contains(axis));
+            let axes: Vec<_> = axes
+                .map(|(axis, &boundary)| {
+                    format!("{axis} {}", if boundary == Boundary::Wall { "ends in walls" } else { "is periodic" })
+                })
+                .collect();
+            format!(
+                "The source does not state its boundaries. By its values, {}. If that is wrong, set data.boundary.",
+                axes.join(" and ")
+            )
         }));
         findings.into_iter().flatten().collect()
     }

@@ -43,15 +43,33 @@ impl Symmetry {
         (offsets, sources)
     }
 
-    pub fn apply(&self, grid: &Grid, old: &[f32], new: &mut [f32]) {
-        let ([_, ny, nz], channels) = (grid.extent(), old.len() / grid.cells());
+    /// Calls `visit` with each value's place in the new frame, its place in the old one, and its sign.
+    fn for_each(&self, grid: &Grid, len: usize, mut visit: impl FnMut(usize, usize, f32)) {
+        let ([nx, ny, nz], channels) = (grid.extent(), len / grid.cells());
         let (offsets, sources) = self.sources(grid, channels);
-        for (line, cells) in new.chunks_exact_mut(nz * channels).enumerate() {
-            let old = &old[offsets[0][line / ny] + offsets[1][line % ny]..];
-            for (cell, offset) in cells.chunks_exact_mut(channels).zip(&offsets[2]) {
-                cell.iter_mut().zip(&sources).for_each(|(new, (from, sign))| *new = sign * old[offset + from]);
+        for line in 0..nx * ny {
+            let start = offsets[0][line / ny] + offsets[1][line % ny];
+            for (cell, offset) in (line * nz..).zip(&offsets[2]) {
+                (cell * channels..)
+                    .zip(&sources)
+                    .for_each(|(new, &(from, sign))| visit(new, start + offset + from, sign));
             }
         }
+    }
+
+    pub fn applied(&self, grid: &Grid, old: Vec<f32>) -> Vec<f32> {
+        if *self == Self::IDENTITY {
+            return old;
+        }
+        let mut new = vec![0.0; old.len()];
+        self.for_each(grid, old.len(), |to, from, sign| new[to] = sign * old[from]);
+        new
+    }
+
+    pub fn undone(&self, grid: &Grid, new: &[f32]) -> Vec<f32> {
+        let mut old = vec![0.0; new.len()];
+        self.for_each(grid, new.len(), |to, from, sign| old[from] = sign * new[to]);
+        old
     }
 }
 
@@ -109,6 +127,19 @@ impl SymmetryGroup {
             Self::Listed(members) => members.len(),
             Self::Shifts(lengths) => lengths.iter().product(),
         }
+    }
+
+    /// The identity and others, up to `most`.
+    pub fn distinct(&self, most: usize, random: &mut Random) -> Vec<Symmetry> {
+        let mut members = vec![Symmetry::IDENTITY];
+        // A small group runs out, so the draws are limited.
+        for member in std::iter::repeat_with(|| self.draw(random)).take(64 * most) {
+            let is_identity = Symmetry { components: [None; 3], ..member } == Symmetry::IDENTITY;
+            if members.len() < most && !is_identity && !members.contains(&member) {
+                members.push(member);
+            }
+        }
+        members
     }
 
     pub fn draw(&self, random: &mut Random) -> Symmetry {

@@ -33,7 +33,7 @@ pub fn compare(
             name(run)
         );
     }
-    let score = |run| Ok((name(run), run.evaluate(source, device, progress).with_context(|| name(run))?.0));
+    let score = |run| Ok((name(run), run.evaluate(source, None, device, progress).with_context(|| name(run))?.0));
     let reports = runs.iter().map(score).collect::<Result<Vec<_>>>()?;
     let plot = first.folder.report(source).join("compare.png");
     draw_error_by_step(&Curve::of_runs(&reports), &plot)?;

@@ -24,7 +24,7 @@ impl TrainedRun {
                 let clips = data.layout.clips();
                 (data, clips)
             }
-            None => (self.own_data()?, trained.split.test.clone()),
+            None => (self.own_data(self.config.data.clone())?, trained.split.test.clone()),
         };
         data.set_origins(&trained.origins);
         let names = &trained.layout.parameters;
@@ -55,8 +55,16 @@ impl TrainedRun {
         Ok((data, clips))
     }
 
-    fn own_data(&self) -> Result<Dataset> {
-        let (trained, mut settings) = (&self.record().data, self.config.data.clone());
+    /// The run's own data, where this call's settings may be those of another source.
+    pub(super) fn training_data(&self) -> Result<Dataset> {
+        let mut data =
+            self.own_data(config::Data { path: self.config.data.path.clone(), ..self.record().config.data.clone() })?;
+        data.set_origins(&self.record().data.origins);
+        Ok(data)
+    }
+
+    fn own_data(&self, mut settings: config::Data) -> Result<Dataset> {
+        let trained = &self.record().data;
         // A pattern never exists, so there its folder must.
         let is_there =
             trained.source.exists() || (!settings.path.exists() && trained.source.parent().is_some_and(Path::exists));
@@ -66,7 +74,7 @@ impl TrainedRun {
         let advice =
             "if it has moved, add --set data.path=FILE; for other data, use --data with eval and --input with rollout";
         settings.boundary.get_or_insert(OneOrEach::Each(trained.layout.grid.boundary.clone()));
-let data = Dataset::open(&settings).with_context(|| format!("cannot read the run's data ({advice})"))?;
+        let data = Dataset::open(&settings).with_context(|| format!("cannot read the run's data ({advice})"))?;
         let same = data.layout == trained.layout && data.fingerprint()? == trained.fingerprint;
         ensure!(same, "{} is not the data that this run was trained on; {advice}", settings.path.display());
         Ok(data)

@@ -9,6 +9,7 @@ mod rollout;
 mod scoring;
 mod stages;
 mod trained;
+mod trust;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -83,7 +84,6 @@ impl Request {
     }
 
     fn resolve_for(&self, layout: Layout, simulation: Option<Simulation>) -> Result<Experiment> {
-        
         let mut config =
             self.overrides.apply_to(&Config::derived(&self.overrides.name, &layout.grid, layout.channels()))?;
         config.generate = simulation.as_ref().map(|simulation| simulation.settings.clone());

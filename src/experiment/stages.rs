@@ -126,6 +126,7 @@ impl<'a> Session<'a> {
             origins,
             layout: data.layout.clone(),
             normalisation: survey.normalisation(&split.train),
+            envelope: survey.envelope(&split.train),
             context: DataContext::new(&data, &split.train, survey.has_holes(&split.train)),
             split,
         };

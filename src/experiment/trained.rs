@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use burn::tensor::Device;
 
 use crate::config::{self, Assignment, Config, Overrides, Stage};
 
 use crate::model::{Emulator, LatentEmulator, Model};
 
-use crate::run::{Record, RunFolder, Saved, State};
+use crate::run::{History, Record, RunFolder, Saved, State};
 
 pub struct TrainedRun {
     /// The run's settings, with those of this call.
@@ -81,6 +81,23 @@ impl TrainedRun {
 
     pub(super) fn is_set(&self, key: &str) -> bool {
         self.sets.iter().any(|set| set.key == key)
+    }
+
+    /// Each stage's section as that stage was trained.
+    pub(super) fn trained_config(&self) -> Config {
+        let mut config = self.record().config.clone();
+        self.stages.iter().for_each(|(stage, saved)| config.adopt(*stage, &saved.record.config));
+        config
+    }
+
+    pub(super) fn histories(&self) -> impl Iterator<Item = (Stage, &History)> {
+        self.stages.iter().map(|(stage, saved)| (*stage, &saved.record.history))
+    }
+
+    pub(super) fn required(&self, stage: Stage, device: &Device) -> Result<Contender> {
+        self.contender(stage, device)?.with_context(|| {
+            format!("{} has no trained {stage}; run `{}` first", self.folder.root.display(), stage.command())
+        })
     }
 
     /// The model whose last stage is `stage`.

@@ -23,14 +23,14 @@ pub fn build(builder: &mut Builder, settings: &Autoencoder) -> Result<(Layer, Fi
     let patch = settings.patch.per_axis(grid.dims(), "autoencoder.patch")?;
     builder.enter("encoder");
     let factors = factors(settings, &grid)?;
-let padded = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.next_multiple_of(factor));
+    let padded = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.next_multiple_of(factor));
     let pad = builder.resize(&Grid { shape: padded.collect(), ..grid.clone() });
     let mut learned = Layer::rounded(vec![builder.fold(&patch), encoder(builder, settings)?]);
-if settings.means {
-    builder.channels += channels;
-    learned = Layer::WithMeans(three_axes(&factors, 1), Box::new(learned));
-}
-let encoder = Layer::Sequence(vec![pad, learned]);
+    if settings.means {
+        builder.channels += channels;
+        learned = Layer::WithMeans(three_axes(&factors, 1), Box::new(learned));
+    }
+    let encoder = Layer::Sequence(vec![pad, learned]);
     let latent = FieldShape { grid: builder.grid.clone(), channels: builder.channels, context: 0 };
 
     builder.enter("decoder");

@@ -67,8 +67,8 @@ pub struct Network {
     /// What the encoder gives.
     pub latent: FieldShape,
     /// The first channels of the input, which hold the fields or their means. In a latent without means, all its own.
-pub fields: usize,
-pub parameters: Arc<[Parameter]>,
+    pub fields: usize,
+    pub parameters: Arc<[Parameter]>,
     /// The context starts with a mask for each field, at the input's resolution.
     masked: bool,
     /// The cells in a latent cell, along each axis.
@@ -114,7 +114,7 @@ impl Network {
         let ([encoder, decoder], Builder { parameters, activations, widest, .. }) = (ends, builder);
         let (parts, parameters, masked) = ([encoder, stepper, decoder], parameters.into(), masked && !on_latents);
         let fields = if on_latents && !config.autoencoder.means { own } else { fields };
-Ok(Arc::new(Self { parts, strategy, input, latent, fields, parameters, masked, factors, activations, widest }))
+        Ok(Arc::new(Self { parts, strategy, input, latent, fields, parameters, masked, factors, activations, widest }))
     }
 
     pub fn recorded(stage: Stage, record: &Record) -> Result<Arc<Self>> {

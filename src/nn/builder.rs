@@ -162,14 +162,14 @@ impl Builder {
     }
 
     /// Makes at least `width` values and their displacements, and moves the ones by the others.
-pub fn warp(&mut self, width: usize) -> [Layer; 2] {
-    let heads = width.div_ceil(HEAD);
-    let project = self.conv(ConvSpec::new(heads * (HEAD + self.grid.dims()), 1));
-    self.channels = heads * HEAD;
-    [project, self.finish(Layer::Warp(self.grid.boundary.clone()))]
-}
+    pub fn warp(&mut self, width: usize) -> [Layer; 2] {
+        let heads = width.div_ceil(HEAD);
+        let project = self.conv(ConvSpec::new(heads * (HEAD + self.grid.dims()), 1));
+        self.channels = heads * HEAD;
+        [project, self.finish(Layer::Warp(self.grid.boundary.clone()))]
+    }
 
-pub fn resize(&mut self, grid: &Grid) -> Layer {
+    pub fn resize(&mut self, grid: &Grid) -> Layer {
         self.grid = grid.clone();
         Layer::Resize(grid.clone())
     }

@@ -53,10 +53,10 @@ pub enum Layer {
     /// Pads or crops the far end of each axis.
     Resize(Grid),
     /// Moves heads of channels by the displacements in the last ones.
-Warp(Vec<Boundary>),
-/// The input's means over blocks of this many cells, and then what the layer makes of it.
-WithMeans([usize; 3], Box<Layer>),
-/// Keeps this many channels.
+    Warp(Vec<Boundary>),
+    /// The input's means over blocks of this many cells, and then what the layer makes of it.
+    WithMeans([usize; 3], Box<Layer>),
+    /// Keeps this many channels.
     Leading(usize),
     Sequence(Vec<Layer>),
     /// Works in the format of training. What goes in, what comes out and what is added to that stay f32, so a
@@ -128,8 +128,10 @@ impl Layer {
             Self::Unfold(factors) => ops::plus(ops::fold(x, *factors, true), addend),
             Self::Resize(grid) => ops::plus(resize(x, grid), addend),
             Self::Warp(boundary) => ops::plus(ops::warp(x, boundary), addend),
-Self::WithMeans(factors, layer) => ops::plus(Tensor::cat(vec![block_means(x.clone(), *factors), layer.forward(weights, x)], 4), addend),
-Self::Leading(count) => ops::plus(if x.dims()[4] == *count { x } else { x.narrow(4, 0, *count) }, addend),
+            Self::WithMeans(factors, layer) => {
+                ops::plus(Tensor::cat(vec![block_means(x.clone(), *factors), layer.forward(weights, x)], 4), addend)
+            }
+            Self::Leading(count) => ops::plus(if x.dims()[4] == *count { x } else { x.narrow(4, 0, *count) }, addend),
             Self::Sequence(layers) => match layers.split_last() {
                 Some((last, earlier)) => {
                     last.forward_plus(weights, earlier.iter().fold(x, |x, layer| layer.forward(weights, x)), addend)

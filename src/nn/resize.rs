@@ -25,5 +25,8 @@ pub fn resize(x: Field, grid: &Grid) -> Field {
 pub fn block_means(x: Field, factors: [usize; 3]) -> Field {
     let (channels, blocks) = (x.dims()[4], ops::fold(x, factors, false));
     let [batch, nx, ny, nz, values] = blocks.dims();
-    blocks.reshape([batch * nx * ny * nz, values / channels, channels]).mean_dim(1).reshape([batch, nx, ny, nz, channels])
+    blocks
+        .reshape([batch * nx * ny * nz, values / channels, channels])
+        .mean_dim(1)
+        .reshape([batch, nx, ny, nz, channels])
 }

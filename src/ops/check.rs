@@ -48,7 +48,10 @@ pub enum Case {
         factors: [usize; 3],
         back: bool,
     },
-    Warp { shape: [usize; 5], boundary: Vec<Boundary> },
+    Warp {
+        shape: [usize; 5],
+        boundary: Vec<Boundary>,
+    },
     /// `[batch, head, m, k]` by the transpose of `[batch, head, n, k]`.
     Matmul {
         shape: [usize; 4],
@@ -102,8 +105,8 @@ pub fn cases() -> Vec<Case> {
         Case::Cells { shape: [3, 1, 9, 14, 6] },
         Case::Fold { shape: [2, 4, 9, 10, 3], factors: [2, 3, 2], back: false },
         Case::Warp { shape: [2, 1, 19, 21, 30], boundary: vec![Wall, Periodic] },
-Case::Warp { shape: [3, 2, 5, 4, 22], boundary: vec![Periodic, Periodic, Wall] },
-Case::Matmul { shape: [2, 3, 21, 72], n: 40 },
+        Case::Warp { shape: [3, 2, 5, 4, 22], boundary: vec![Periodic, Periodic, Wall] },
+        Case::Matmul { shape: [2, 3, 21, 72], n: 40 },
         Case::Loss { shape: [3, 1, 61, 60, 2], relative: true },
         Case::Loss { shape: [2, 3, 5, 7, 3], relative: false },
         Case::Update { shapes: vec![[4999, 3], [90, 21], [1, 7], [12, 35]], settings },
@@ -136,7 +139,8 @@ impl Case {
             Self::Norm { .. } => "activation",
             Self::Spectral { .. } => "spectral",
             Self::Cells { .. } => "cell bias",
-            Self::Fold { .. } => "fold", Self::Warp { .. } => "warp",
+            Self::Fold { .. } => "fold",
+            Self::Warp { .. } => "warp",
             Self::Matmul { .. } => "matmul",
             Self::Loss { .. } => "loss",
             Self::Update { .. } => "update",
@@ -244,8 +248,8 @@ impl Case {
                 }
             }
             (Self::Warp { boundary, .. }, Some(_)) => warp(x, boundary),
-(Self::Warp { boundary, .. }, None) => warp::definition(x, boundary),
-(Self::Matmul { .. }, _) => {
+            (Self::Warp { boundary, .. }, None) => warp::definition(x, boundary),
+            (Self::Matmul { .. }, _) => {
                 matmul(x.squeeze_dim(0), fields[1].clone().squeeze_dim::<4>(0).transpose()).unsqueeze()
             }
             (&Self::Loss { relative, .. }, _) => {
@@ -270,8 +274,11 @@ impl Case {
         let ((shapes, lens), cpu) = (self.operands(), Device::flex());
         let (device, format) = kernels.unwrap_or((&cpu, Format::F32));
         // A warp's slope jumps at whole cells, so its inputs lie between those, some past its reach, and exact in any format.
-let spread = |value: f32| if matches!(self, Self::Warp { .. }) { (32.0 * value).floor() / 8.0 + 0.0625 } else { value };
-let mut field = |shape: [usize; 5]| tensor(noise(random, shape.iter().product()).into_iter().map(spread).collect(), shape, device);
+        let spread =
+            |value: f32| if matches!(self, Self::Warp { .. }) { (32.0 * value).floor() / 8.0 + 0.0625 } else { value };
+        let mut field = |shape: [usize; 5]| {
+            tensor(noise(random, shape.iter().product()).into_iter().map(spread).collect(), shape, device)
+        };
         let leaves: Vec<Field> =
             shapes.into_iter().map(|shape| (field(shape) + 0.5).autodiff().require_grad()).collect();
         // Activations are to be met where they bend. A store is never empty.

@@ -145,7 +145,8 @@ fn warps_match_their_definition() {
 #[test]
 fn a_warp_shifts_round_a_periodic_axis_and_stops_at_a_wall() {
     let cell = |cell: usize| [(10 * (cell / 4) + cell % 4) as f32; HEAD].into_iter().chain([-1.0, 1.25]);
-    let moved = warp(cpu((0..12).flat_map(cell).collect(), [1, 1, 3, 4, HEAD + 2]), &[Boundary::Periodic, Boundary::Wall]);
+    let moved =
+        warp(cpu((0..12).flat_map(cell).collect(), [1, 1, 3, 4, HEAD + 2]), &[Boundary::Periodic, Boundary::Wall]);
     let expected = [21.25, 22.25, 23.0, 23.0, 1.25, 2.25, 3.0, 3.0, 11.25, 12.25, 13.0, 13.0];
     assert_eq!(values(moved), expected.map(|value| [value; HEAD]).concat());
 }

@@ -49,13 +49,16 @@ pub(super) fn definition(x: Field, boundary: &[Boundary]) -> Field {
     let (shape @ [batch, nx, ny, nz, _], dims, device) = (x.dims(), boundary.len(), x.device());
     let (layout, cells) = (Heads { shape, boundary: boundary.into() }, nx * ny * nz);
     let (heads, reach) = (layout.count(), REACH as f32);
-    let by_head = |start, len| x.clone().narrow(4, start, heads * len).reshape([batch, cells, heads, len]).swap_dims(1, 2);
+    let by_head =
+        |start, len| x.clone().narrow(4, start, heads * len).reshape([batch, cells, heads, len]).swap_dims(1, 2);
     let shares = (0..dims).map(|axis| {
         let own = |cell| unravel(cell, [nx, ny, nz])[3 - dims + axis];
         let read = layout.cells_along(axis);
-        let distances = (0..cells).flat_map(|cell| (0..read.len()).map(move |place| (own(cell) + REACH) as f32 - place as f32));
+        let distances =
+            (0..cells).flat_map(|cell| (0..read.len()).map(move |place| (own(cell) + REACH) as f32 - place as f32));
         let distances = tensor(distances.collect(), [1, 1, cells, read.len()], &device);
-        let tents = (1.0_f32 - (by_head(HEAD * heads, dims).narrow(3, axis, 1).clamp(-reach, reach) + distances).abs()).clamp_min(0.0);
+        let tents = (1.0_f32 - (by_head(HEAD * heads, dims).narrow(3, axis, 1).clamp(-reach, reach) + distances).abs())
+            .clamp_min(0.0);
         let hits = read.iter().flat_map(|&read| (0..cells).map(move |cell| f32::from(own(cell) == read)));
         tents.matmul(tensor(hits.collect(), [1, 1, read.len(), cells], &device))
     });

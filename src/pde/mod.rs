@@ -1,5 +1,6 @@
 //! The built-in problems, simulated into a data file.
 
+mod coarse;
 mod ns2d;
 mod smoke3d;
 
@@ -10,6 +11,8 @@ use indicatif::DecimalBytes;
 use rand::RngExt;
 use rayon::prelude::*;
 use serde_json::json;
+
+pub use coarse::CoarseSolver;
 
 use crate::config::{self, Config, Drawn, Generate, Late, Problem, Symmetries};
 use crate::data::{Container, Dataset, Description, Header, Labels, Layout, SMOKE_FIELDS, Writer, transposed};
@@ -34,7 +37,10 @@ pub struct Simulation {
 
 /// One run of the solver, which is stored as this many trajectories from `first` on.
 #[derive(Clone, Copy)]
-struct Run { first: usize, pieces: usize }
+struct Run {
+    first: usize,
+    pieces: usize,
+}
 
 impl Run {
     fn all(settings: &Generate) -> Vec<Self> {
@@ -80,9 +86,10 @@ impl Simulation {
             .filter_map(|(name, range)| Some((name, range.filter(|range| matches!(range, Drawn::Between(_)))?)))
             .collect();
         let runs = Run::all(&settings);
-let trajectories = runs.iter().map(|run| run.pieces).sum();
-let layout = Layout {
-            trajectories, late: trajectories - settings.trajectories,
+        let trajectories = runs.iter().map(|run| run.pieces).sum();
+        let layout = Layout {
+            trajectories,
+            late: trajectories - settings.trajectories,
             frames: settings.frames,
             fields: fields.iter().map(|&field| field.into()).collect(),
             parameters: drawn.iter().map(|&(name, _)| name.into()).collect(),
@@ -93,11 +100,16 @@ let layout = Layout {
             ..Layout::default()
         };
         let all: Vec<usize> = (0..if drawn.is_empty() { 0 } else { trajectories }).collect();
-let values = |run: &Run| vec![drawn.iter().map(|&(name, range)| draw(name, range, seed, run.first)).collect(); run.pieces];
+        let values = |run: &Run| {
+            vec![drawn.iter().map(|&(name, range)| draw(name, range, seed, run.first)).collect(); run.pieces]
+        };
         if !drawn.is_empty() {
             origin["seed"] = seed.into();
         }
-        let description = Description { late: layout.late, ..Description::of(&layout, &runs.iter().flat_map(values).collect::<Vec<_>>(), &all, origin) };
+        let description = Description {
+            late: layout.late,
+            ..Description::of(&layout, &runs.iter().flat_map(values).collect::<Vec<_>>(), &all, origin)
+        };
         Ok(Self { settings, description, layout, seed, initial })
     }
 
@@ -131,8 +143,9 @@ let values = |run: &Run| vec![drawn.iter().map(|&(name, range)| draw(name, range
     }
 
     pub fn write(&self, path: &Path, progress: &dyn Progress) -> Result<()> {
-        let (trajectories, frames, mut runs) = (self.layout.trajectories, self.settings.frames, Run::all(&self.settings));
-let longest = runs.iter().map(|run| run.pieces).max().unwrap_or(1);
+        let (trajectories, frames, mut runs) =
+            (self.layout.trajectories, self.settings.frames, Run::all(&self.settings));
+        let longest = runs.iter().map(|run| run.pieces).max().unwrap_or(1);
         let solver_cells: usize = self.settings.solver_grid.iter().flatten().product();
         let frames_bytes = self.shape()[1..].iter().fold(4 * longest, |bytes: usize, &len| bytes.saturating_mul(len));
         let trajectory_bytes = frames_bytes.saturating_add(SOLVER_BYTES_PER_CELL * solver_cells);
@@ -153,8 +166,11 @@ let longest = runs.iter().map(|run| run.pieces).max().unwrap_or(1);
             let solved: Vec<_> = runs.par_iter().with_max_len(1).map(|&run| self.solve(run, progress)).collect();
             for (&Run { first: index, .. }, solution) in runs.iter().zip(solved) {
                 match solution {
-                    Ok(solution) => (index * frames..).zip(solution).filter(|(place, _)| place / frames >= done)
-                        .try_for_each(|(place, frame)| writer.write(place / frames, place % frames, &transposed(&frame, cells)))?,
+                    Ok(solution) => {
+                        (index * frames..).zip(solution).filter(|(place, _)| place / frames >= done).try_for_each(
+                            |(place, frame)| writer.write(place / frames, place % frames, &transposed(&frame, cells)),
+                        )?
+                    }
                     Err(error) if error.is::<Interrupted>() => return Err(error),
                     Err(error) => {
                         writer.discard();

@@ -32,7 +32,8 @@ pub struct Curve<'a> {
 impl<'a> Curve<'a> {
     /// In the colour that this kind of model always has.
     pub fn of_model(entry: &'a Entry) -> Self {
-        let kind = ["latent", "fno", "reconstruction", "resnet"].iter().position(|&name| name == entry.name);
+        let kind =
+            ["latent", "fno", "reconstruction", "resnet", "ensemble"].iter().position(|&name| name == entry.name);
         let style = kind.map_or(GREY, |kind| COLOURS[kind]).stroke_width(2).filled();
         Self { label: entry.name.into(), style, errors: &entry.scores.rel_l2_by_step }
     }

@@ -1,7 +1,11 @@
 //! The scores of a run's models, and pictures of them.
 
+mod colours;
 mod curves;
 mod frames;
+mod page;
+mod pictures;
+mod verdict;
 
 use std::path::Path;
 
@@ -11,37 +15,33 @@ use plotters::prelude::*;
 use serde::{Serialize, Serializer};
 
 pub use curves::{Curve, draw_error_by_step};
-pub use frames::{Filmstrip, number, shown_steps};
+pub use frames::{Filmstrip, shown_steps};
+pub use page::Page;
+pub use pictures::number;
 
+use self::verdict::Verdict;
 use crate::files;
-use crate::metrics::Scores;
+use crate::metrics::{BANDS, ChannelScores, Scores};
 
 const FONT: &str = "sans-serif";
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
+    pub verdict: Verdict,
     #[serde(serialize_with = "by_name")]
     pub models: Vec<Entry>,
     pub trajectories: usize,
     pub steps: usize,
+    /// The first wave number of each band, and the end of the last.
+    pub band_edges: [usize; BANDS + 1],
+    /// Coarsest first.
+    pub solver: Vec<Solved>,
+    /// About starts that are unlike the training data.
+    #[serde(skip)]
+    pub warning: Option<String>,
 }
 
 impl Report {
-    /// Compares each trained model with persistence.
-    pub fn judge(&mut self) {
-        let Some((Entry { scores: baseline, .. }, models)) = self.models.split_last_mut() else { return };
-        for entry in models.iter_mut().filter(|entry| entry.cost.is_some()) {
-            entry.beats_persistence =
-                Some(entry.scores.rel_l2 < baseline.rel_l2 && entry.scores.vrmse < baseline.vrmse);
-        }
-    }
-
-    /// A sentence for each model that loses.
-    pub fn verdicts(&self) -> impl Iterator<Item = String> {
-        let losers = self.models.iter().filter(|entry| entry.beats_persistence == Some(false));
-        losers.map(|entry| format!("The {} model is no better than persistence in rel_l2 or in vrmse; do not rely on it, and give it more data or time.", entry.name))
-    }
-
     /// The trained models, or the reconstruction if the autoencoder is all there is. Persistence is always last.
     pub fn headliners(&self) -> impl Iterator<Item = &Entry> {
         self.models
@@ -63,6 +63,19 @@ pub struct Entry {
     /// In both scores.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub beats_persistence: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage_by_step: Option<Vec<f64>>,
+    #[serde(serialize_with = "by_field")]
+    pub channels: Vec<(String, ChannelScores)>,
+}
+
+/// The problem's own solver on one grid.
+#[derive(Serialize)]
+pub struct Solved {
+    pub grid: Vec<usize>,
+    #[serde(flatten)]
+    pub scores: Scores,
+    pub rollout_s: f64,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -77,14 +90,23 @@ fn by_name<S: Serializer>(entries: &[Entry], serializer: S) -> Result<S::Ok, S::
     serializer.collect_map(entries.iter().map(|entry| (entry.name, entry)))
 }
 
+fn by_field<S: Serializer>(channels: &[(String, ChannelScores)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(channels.iter().map(|(name, scores)| (name, scores)))
+}
+
 type Canvas<'a> = DrawingArea<BitMapBackend<'a>, Shift>;
 
-fn write_png(path: &Path, (width, height): (u32, u32), draw: impl FnOnce(&Canvas) -> Result<()>) -> Result<()> {
+/// Red, green and blue for each pixel.
+fn render((width, height): (u32, u32), draw: impl FnOnce(&Canvas) -> Result<()>) -> Result<Vec<u8>> {
     plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
         .map_err(|_| anyhow!("the built-in font is invalid"))?;
     let mut pixels = vec![u8::MAX; 3 * width as usize * height as usize];
     draw(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area())?;
-    let mut bytes = Vec::new();
+    Ok(pixels)
+}
+
+fn write_png(path: &Path, size @ (width, height): (u32, u32), draw: impl FnOnce(&Canvas) -> Result<()>) -> Result<()> {
+    let (pixels, mut bytes) = (render(size, draw)?, Vec::new());
     let mut encoder = png::Encoder::new(&mut bytes, width, height);
     encoder.set_color(png::ColorType::Rgb);
     encoder.write_header()?.write_image_data(&pixels)?;

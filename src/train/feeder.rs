@@ -117,12 +117,9 @@ mod tests {
 
         fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
             let frame = |pick: &Pick| {
-                let mut frame = vec![0.0; self.0.frame_len()];
-                pick.symmetry.apply(
-                    &self.0.grid,
-                    &noise(&mut generator(0, "frame", pick.frame), frame.len()),
-                    &mut frame,
-                );
+                let mut frame = pick
+                    .symmetry
+                    .applied(&self.0.grid, noise(&mut generator(0, "frame", pick.frame), self.0.frame_len()));
                 self.1.apply(&mut frame);
                 frame
             };

@@ -19,7 +19,8 @@ pub struct LargeScales {
 impl LargeScales {
     /// From the channels that a network predicts, to those of them that are fields.
     pub fn new(network: &Network, device: &Device) -> Self {
-        let (grid, inputs, outputs) = (&network.input.grid, network.input.channels - network.input.context, network.fields);
+        let (grid, inputs, outputs) =
+            (&network.input.grid, network.input.channels - network.input.context, network.fields);
         let modes = three_axes(&grid.resized(|len| (len / 2).clamp(1, MODES)).shape, 1);
         let kept = kept_modes(grid.extent(), modes);
         let shape = [kept.iter().product(), inputs, 2 * outputs];
@@ -53,11 +54,16 @@ mod tests {
         let layout = Layout { fields: vec!["u".into(), "v".into()], grid: grid.clone(), ..Layout::default() };
         let network = Network::new(Stage::Fno, &Config::derived("", &grid, 2), &layout, false).unwrap();
         let field = |[mean, long, oblique, short]: [f32; 4]| {
-            let wave = |cell: usize, i: f32, j: f32| (TAU * (i * (cell / 30) as f32 / 20.0 + j * (cell % 30) as f32 / 30.0) + 1.0).sin();
-            let cell = |cell| [mean + long * wave(cell, 2.0, 0.0), oblique * wave(cell, -3.0, 4.0) + short * wave(cell, 1.0, 9.0)];
+            let wave = |cell: usize, i: f32, j: f32| {
+                (TAU * (i * (cell / 30) as f32 / 20.0 + j * (cell % 30) as f32 / 30.0) + 1.0).sin()
+            };
+            let cell = |cell| {
+                [mean + long * wave(cell, 2.0, 0.0), oblique * wave(cell, -3.0, 4.0) + short * wave(cell, 1.0, 9.0)]
+            };
             (0..600).flat_map(cell).collect::<Vec<_>>()
         };
-        let filtered = LargeScales::new(&network, &Device::flex()).of(network.input.field(field([1.0; 4]), &Device::flex()));
+        let filtered =
+            LargeScales::new(&network, &Device::flex()).of(network.input.field(field([1.0; 4]), &Device::flex()));
         assert_close(&ops::values(filtered), &field([1.0, 0.5, 0.2, 0.0]), 1e-5, "waves");
     }
 }

@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::data::{Moments, Normalisation, Symmetry};
 use crate::evaluate::inference_batch;
 
-use crate::model::{Model, Part};
+use crate::model::{Model, Network, Part};
 use crate::ops;
 use crate::progress::Progress;
 use crate::random::{self, Random};
@@ -21,6 +21,8 @@ use crate::spool::Spool;
 
 /// Under a budget in minutes, no further copy is cached once this share of it is gone.
 const CACHING_SHARE: f64 = 0.2;
+/// Latent cells over which the answer to noise is measured.
+const NOISE_CELLS: usize = 1024;
 /// Values that are worth a task of their own.
 const TASK_LEN: usize = 1 << 16;
 
@@ -76,16 +78,31 @@ impl Latents {
             copies += 1;
         }
         Ok(Self {
-            normalisation: Normalisation::with_shared_scale(
-                &Moments::pooled(&moments.iter().collect::<Vec<_>>()),
-                network.latent.channels - network.latent.context,
-            ),
+            normalisation: Normalisation::with_relative_scales(&Moments::pooled(&moments.iter().collect::<Vec<_>>()), &relative_scales(autoencoder, config)),
             file,
             latent_len,
             copies,
             numbering,
         })
     }
+}
+
+/// Of the latent's own channels. Learned ones come out at any size, which would set their weight in the loss against
+/// the means. So they are sized by how strongly each answers to white noise.
+fn relative_scales(autoencoder: &Model, config: &Config) -> Vec<f64> {
+    let Network { input, latent, fields, .. } = &*autoencoder.network;
+    let own = latent.channels - latent.context;
+    if !config.autoencoder.means {
+        return vec![1.0; own];
+    }
+    let samples = NOISE_CELLS.div_ceil(latent.grid.cells());
+    let noise = random::noise(&mut random::generator(config.seed, "latent scales", 0), samples * input.values());
+    let answer = ops::values(autoencoder.part(Part::Encoder, input.field(noise, &autoencoder.device())));
+    let deviations = Normalisation::of(&Moments::of(&answer, latent.channels)).deviation;
+    let typical = |channels: &[f64]| (channels.iter().map(|deviation| deviation * deviation).sum::<f64>() / channels.len() as f64).sqrt();
+    
+    let learned = typical(&deviations[*fields..own]) / typical(&deviations[..*fields]) ;
+    (0..own).map(|channel| if channel < *fields { 1.0 } else { learned }).collect()
 }
 
 impl Samples for Latents {

@@ -19,7 +19,8 @@ const PROGRAM_BYTES: u64 = 250_000_000;
 pub struct Learner {
     pub model: Model,
     settings: Train,
-    filter: Option<LargeScales>, rules: Vec<Rule>,
+    filter: Option<LargeScales>,
+    rules: Vec<Rule>,
     optimiser: Optimiser,
     /// Into which a batch is cut.
     pub passes: usize,
@@ -65,7 +66,8 @@ impl Learner {
             optimiser: Optimiser::new(&model.weights.store, &rules, device.format, moments),
             passes: settings.batch / samples,
             replay: Replay::new(model.network.input.batch(samples), &device.device),
-            settings: settings.clone(), filter: (settings.large_scales > 0.0).then(|| LargeScales::new(&model.network, &device.device)),
+            settings: settings.clone(),
+            filter: (settings.large_scales > 0.0).then(|| LargeScales::new(&model.network, &device.device)),
 
             rules,
             model,

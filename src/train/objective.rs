@@ -18,16 +18,29 @@ pub fn passes_kept(network: &Network, settings: &Train) -> usize {
 }
 
 /// Each sample's share of the batch's loss.
-pub fn losses(network: &Network, weights: &Weights, window: &[Field], settings: &Train, filter: Option<&LargeScales>) -> Field {
+pub fn losses(
+    network: &Network,
+    weights: &Weights,
+    window: &[Field],
+    settings: &Train,
+    filter: Option<&LargeScales>,
+) -> Field {
     let mean = |pairs: Vec<(Field, Field)>| {
         let (relative, weight) =
             (matches!(settings.loss, Loss::RelativeL2), ((pairs.len() * settings.batch) as f32).recip());
-        let losses = pairs
-            .into_iter()
-            .map(|(prediction, target)| network.comparable(prediction, target))
-            .flat_map(|(prediction, target)| {
- let large = filter.map(|filter| ops::loss(filter.of(prediction.clone()), filter.of(target.clone()), relative, weight * settings.large_scales as f32));
- large.into_iter().chain([ops::loss(prediction, target, relative, weight)]) });
+        let losses = pairs.into_iter().map(|(prediction, target)| network.comparable(prediction, target)).flat_map(
+            |(prediction, target)| {
+                let large = filter.map(|filter| {
+                    ops::loss(
+                        filter.of(prediction.clone()),
+                        filter.of(target.clone()),
+                        relative,
+                        weight * settings.large_scales as f32,
+                    )
+                });
+                large.into_iter().chain([ops::loss(prediction, target, relative, weight)])
+            },
+        );
         losses.reduce(|total, loss| total + loss).expect("a window has a target")
     };
     if network.strategy != Strategy::Combined {

@@ -60,10 +60,8 @@ impl Samples for Frames<'_> {
 
     fn read(&self, picks: &[Pick]) -> Result<Vec<f32>> {
         let ids: Vec<_> = picks.iter().map(|pick| self.numbering.id(pick.frame)).collect();
-        let frames = self.data.map_frames(&ids, |index, mut frame| {
-            if picks[index].symmetry != Symmetry::IDENTITY {
-                picks[index].symmetry.apply(&self.data.layout.grid, &frame.clone(), &mut frame);
-            }
+        let frames = self.data.map_frames(&ids, |index, frame| {
+            let frame = picks[index].symmetry.applied(&self.data.layout.grid, frame);
             self.record.scaling().input(frame, &self.data.parameters[ids[index].0])
         });
         Ok(frames?.concat())

@@ -24,7 +24,9 @@ impl<const D: usize, const C: usize> Stencil<D, C> {
     fn new(heads: &Heads) -> Self {
         let stride = |axis: usize| heads.shape[5 - D + axis..].iter().product::<usize>();
         Self {
-            offsets: std::array::from_fn(|axis| heads.cells_along(axis).iter().map(|cell| cell * stride(axis)).collect()),
+            offsets: std::array::from_fn(|axis| {
+                heads.cells_along(axis).iter().map(|cell| cell * stride(axis)).collect()
+            }),
             extent: std::array::from_fn(|axis| heads.shape[4 - D + axis]),
             heads: heads.count(),
             width: heads.shape[4],
@@ -92,7 +94,11 @@ impl<const D: usize, const C: usize> Stencil<D, C> {
 
     fn backward(&self, input: &[f32], grad: &[f32], earlier: Option<&[f32]>, input_grad: &mut [f32]) {
         let (len, cells) = (self.extent[D - 1], self.extent.iter().product::<usize>());
-        let samples = (input_grad.par_chunks_mut(cells * self.width), input.par_chunks(cells * self.width), grad.par_chunks(cells * HEAD * self.heads));
+        let samples = (
+            input_grad.par_chunks_mut(cells * self.width),
+            input.par_chunks(cells * self.width),
+            grad.par_chunks(cells * HEAD * self.heads),
+        );
         samples.into_par_iter().enumerate().for_each(|(sample, (dx, x, dy))| {
             match earlier {
                 Some(earlier) => dx.copy_from_slice(&earlier[sample * x.len()..][..x.len()]),
@@ -159,7 +165,14 @@ impl Kernel for Warp {
         (output, ())
     }
 
-    fn backward(&self, Operands { input, .. }: Operands, (): &(), grad: &[f32], _: Totals, wanted: Wanted) -> Option<Buffer> {
+    fn backward(
+        &self,
+        Operands { input, .. }: Operands,
+        (): &(),
+        grad: &[f32],
+        _: Totals,
+        wanted: Wanted,
+    ) -> Option<Buffer> {
         let mut input_grad = Buffer::dirty(input.len());
         match self.0.boundary.len() {
             2 => Stencil::<2, 4>::new(&self.0).backward(input, grad, wanted.earlier(), &mut input_grad),

@@ -58,20 +58,46 @@ impl Operation<Cube> for Warp {
     }
 
     fn forward(&self, input: &CubeTensor, _: Option<&CubeTensor>) -> (CubeTensor, ()) {
-        let (output, (geometry, count), client) = (empty(input, self.0.output_shape(), input.dtype), self.geometry(), &input.client);
+        let (output, (geometry, count), client) =
+            (empty(input, self.0.output_shape(), input.dtype), self.geometry(), &input.client);
         // SAFETY: the geometry is that of both buffers, and `cell_at` stays on its axis.
         unsafe {
-            warp::launch_unchecked(client, cubes_for(client, count), units(), buffer(input), buffer(&output), count, geometry, element(input));
+            warp::launch_unchecked(
+                client,
+                cubes_for(client, count),
+                units(),
+                buffer(input),
+                buffer(&output),
+                count,
+                geometry,
+                element(input),
+            );
         }
         (output, ())
     }
 
-    fn backward(&self, input: &CubeTensor, (): &(), grad: &CubeTensor, wanted: InputGradient<CubeTensor>) -> Option<CubeTensor> {
+    fn backward(
+        &self,
+        input: &CubeTensor,
+        (): &(),
+        grad: &CubeTensor,
+        wanted: InputGradient<CubeTensor>,
+    ) -> Option<CubeTensor> {
         let InputGradient::AddedTo(earlier) = wanted else { return None };
         let (result, (geometry, count), client) = (empty_like(input), self.geometry(), &input.client);
         // SAFETY: as above.
         unsafe {
-            warp_back::launch_unchecked(client, cubes_for(client, count), units(), buffer(input), buffer(grad), buffer(&result), count, geometry, element(input));
+            warp_back::launch_unchecked(
+                client,
+                cubes_for(client, count),
+                units(),
+                buffer(input),
+                buffer(grad),
+                buffer(&result),
+                count,
+                geometry,
+                element(input),
+            );
         }
         Some(earlier.into_iter().fold(result, add))
     }
@@ -91,12 +117,20 @@ fn cell_at(place: usize, #[comptime] geometry: Geometry, #[comptime] axis: usize
 /// Where a head's displacement along an axis lies. `cell` counts through the batch.
 #[cube]
 fn displacement_at(cell: usize, head: usize, #[comptime] geometry: Geometry, #[comptime] axis: usize) -> usize {
-    cell * comptime!(geometry.width()) + head * comptime!(geometry.dims) + comptime!(HEAD * geometry.heads + axis + geometry.dims - 3)
+    cell * comptime!(geometry.width())
+        + head * comptime!(geometry.dims)
+        + comptime!(HEAD * geometry.heads + axis + geometry.dims - 3)
 }
 
 /// The two cells along an axis between which a head of `cell` reads, and how far it is towards the second.
 #[cube]
-fn between<E: Float>(input: &[E], cell: usize, head: usize, #[comptime] geometry: Geometry, #[comptime] axis: usize) -> (usize, usize, f32) {
+fn between<E: Float>(
+    input: &[E],
+    cell: usize,
+    head: usize,
+    #[comptime] geometry: Geometry,
+    #[comptime] axis: usize,
+) -> (usize, usize, f32) {
     let reach = comptime!(REACH as f32);
     let moved = f32::cast_from(input[displacement_at(cell, head, geometry, axis)]).clamp(-reach, reach);
     let whole = moved.floor();
@@ -107,7 +141,14 @@ fn between<E: Float>(input: &[E], cell: usize, head: usize, #[comptime] geometry
 
 /// The offset of the values at one corner round the displaced point, and their weight, or its slope along `sloped`.
 #[cube]
-fn corner<E: Float>(input: &[E], cell: usize, head: usize, #[comptime] geometry: Geometry, #[comptime] bits: usize, #[comptime] sloped: usize) -> (usize, f32) {
+fn corner<E: Float>(
+    input: &[E],
+    cell: usize,
+    head: usize,
+    #[comptime] geometry: Geometry,
+    #[comptime] bits: usize,
+    #[comptime] sloped: usize,
+) -> (usize, f32) {
     let mut source = cell - cell % comptime!(geometry.cells());
     let mut weight = 1.0f32;
     #[unroll]
@@ -127,7 +168,13 @@ fn corner<E: Float>(input: &[E], cell: usize, head: usize, #[comptime] geometry:
 }
 
 #[cube(launch_unchecked)]
-fn warp<E: Float>(input: &[E], output: &mut [E], count: usize, #[comptime] geometry: Geometry, #[define(E)] _element: ElemType) {
+fn warp<E: Float>(
+    input: &[E],
+    output: &mut [E],
+    count: usize,
+    #[comptime] geometry: Geometry,
+    #[define(E)] _element: ElemType,
+) {
     if ABSOLUTE_POS >= count {
         terminate!();
     }
@@ -145,7 +192,14 @@ fn warp<E: Float>(input: &[E], output: &mut [E], count: usize, #[comptime] geome
 }
 
 #[cube(launch_unchecked)]
-fn warp_back<E: Float>(input: &[E], grad: &[E], result: &mut [E], count: usize, #[comptime] geometry: Geometry, #[define(E)] _element: ElemType) {
+fn warp_back<E: Float>(
+    input: &[E],
+    grad: &[E],
+    result: &mut [E],
+    count: usize,
+    #[comptime] geometry: Geometry,
+    #[define(E)] _element: ElemType,
+) {
     if ABSOLUTE_POS >= count {
         terminate!();
     }
@@ -158,7 +212,9 @@ fn warp_back<E: Float>(input: &[E], grad: &[E], result: &mut [E], count: usize, 
             let (source, weight) = corner(input, cell, head, geometry, bits, axis);
             #[unroll]
             for channel in 0..HEAD {
-                slope += weight * f32::cast_from(input[source + channel]) * f32::cast_from(grad[ABSOLUTE_POS * HEAD + channel]);
+                slope += weight
+                    * f32::cast_from(input[source + channel])
+                    * f32::cast_from(grad[ABSOLUTE_POS * HEAD + channel]);
             }
         }
         let at = displacement_at(cell, head, geometry, axis);
@@ -175,7 +231,8 @@ fn warp_back<E: Float>(input: &[E], grad: &[E], result: &mut [E], count: usize, 
         let mut rest = candidate;
         #[unroll]
         for axis in comptime!(3 - geometry.dims)..3usize {
-            let (len, window, stride) = (comptime!(geometry.extent[axis]), comptime!(geometry.window(axis)), comptime!(geometry.stride(axis)));
+            let (len, window, stride) =
+                (comptime!(geometry.extent[axis]), comptime!(geometry.window(axis)), comptime!(geometry.stride(axis)));
             // At a wall the window wraps to cells that are out of reach, whose weight is zero.
             reader += (cell / stride % len + comptime!(len - window / 2) + rest % window) % len * stride;
             rest /= window;
@@ -190,7 +247,8 @@ fn warp_back<E: Float>(input: &[E], grad: &[E], result: &mut [E], count: usize, 
         if weight != 0.0f32 {
             #[unroll]
             for channel in 0..HEAD {
-                sums[channel] += weight * f32::cast_from(grad[(reader * comptime!(geometry.heads) + head) * HEAD + channel]);
+                sums[channel] +=
+                    weight * f32::cast_from(grad[(reader * comptime!(geometry.heads) + head) * HEAD + channel]);
             }
         }
     }

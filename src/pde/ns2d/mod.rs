@@ -97,18 +97,25 @@ impl Advection {
 }
 
 impl Solver {
-    pub fn new(vorticity: &[f32], shape @ [nx, ny]: [usize; 2], viscosity: f64, forcing: f32) -> Self {
-        let scale = ((nx * ny) as f32).recip();
-        let mut spectrum: Vec<Complex> = vorticity.iter().map(|&w| Complex::new(w * scale, 0.0)).collect();
+    pub fn new(vorticity: &[f32], shape: [usize; 2], viscosity: f64, forcing: f32) -> Self {
+        Self::on(shape, vorticity, shape, viscosity, forcing)
+    }
+
+    /// On a `grid` that is no finer than the vorticity's `shape`.
+    pub fn on(grid: [usize; 2], vorticity: &[f32], shape @ [nx, ny]: [usize; 2], viscosity: f64, forcing: f32) -> Self {
+        let scale = ((grid[0] * grid[1]) as f32).recip();
+        let mut spectrum: Vec<Complex> =
+            vorticity.iter().map(|&w| Complex::new(w * ((nx * ny) as f32).recip(), 0.0)).collect();
         full_transform(&mut spectrum, shape, false);
-        let band = Band::new(shape);
+        let band = Band::new(grid);
         let half = || band.waves().take(band.len() / 2);
         let kappa = |[i, j]: [isize; 2]| Complex::new(i as f32, j as f32) * TAU as f32;
 
         let state = half().map(|wave| spectrum[fourier::index(wave, shape)]).collect();
         let modes =
             spectrum.iter().enumerate().map(|(index, &mode)| ([wave(index / ny, nx), wave(index % ny, ny)], mode));
-        let passive = modes.filter(|&(wave, _)| wave == [0, 0] || !band.contains(wave)).collect();
+        let held = |wave: [isize; 2]| wave.iter().zip(grid).all(|(wave, len)| 2 * wave.unsigned_abs() <= len);
+        let passive = modes.filter(|&(wave, _)| wave == [0, 0] || (held(wave) && !band.contains(wave))).collect();
         let advection = Advection {
             to_velocity: half().map(|wave| kappa(wave) / squared(wave) as f32).collect(),
             from_square: half().map(|wave| kappa(wave).conj().powi(2) * Complex::new(0.0, -0.25 * scale)).collect(),

@@ -74,11 +74,8 @@ fn each_symmetry_commutes_with_the_flow() {
         assert_eq!(group.len(), members);
         for_cases("symmetry", 16, |random| {
             let (start, symmetry) = (random_vorticity(shape, random), group.draw(random));
-            let transformed = |field: &[f32]| {
-                let mut new = field.to_vec();
-                symmetry.apply(&layout.grid, field, &mut new);
-                new
-            };
+            let transformed = |field: &[f32]| symmetry.applied(&layout.grid, field.into());
+            assert_eq!(symmetry.undone(&layout.grid, &transformed(&start)), start);
             let flow = |field: &[f32]| after(field, shape, 1e-4, FORCING, 6, shape);
             assert_close(&flow(&transformed(&start)), &transformed(&flow(&start)), 1e-4, &format!("{symmetry:?}"));
         });

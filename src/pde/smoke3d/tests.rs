@@ -69,11 +69,8 @@ fn a_symmetric_copy_of_a_solution_is_a_solution() {
         assert_eq!(group.len(), if shape[1] == nx { 8 } else { 4 });
         let (symmetry, start) = (group.draw(random), random_smoke(shape, random));
         let frame = |start: &[f32]| solve(start, shape, 3, &mut random.clone()).frame(shape).unwrap();
-        let copy = |old: &[f32]| {
-            let mut new = old.to_vec();
-            symmetry.apply(&layout.grid, old, &mut new);
-            new
-        };
+        let copy = |old: &[f32]| symmetry.applied(&layout.grid, old.into());
+        assert_eq!(symmetry.undone(&layout.grid, &copy(&frame(&start))), frame(&start));
         let copied_start: Vec<f32> = copy(&start.iter().flat_map(|&smoke| [smoke, 0.0, 0.0, 0.0]).collect::<Vec<_>>())
             .into_iter()
             .step_by(4)

@@ -1,6 +1,12 @@
 //! The scores. None depends on how trajectories are batched.
 
+mod channels;
+mod spectrum;
+
 use serde::Serialize;
+
+pub use channels::ChannelScores;
+pub use spectrum::{BANDS, Energies, Shells};
 
 /// Keeps VRMSE finite where the truth is level, as in The Well.
 const VARIANCE_FLOOR: f64 = 1e-7;
@@ -11,6 +17,9 @@ pub struct Comparison {
     squared_error: f64,
     squared_truth: f64,
     variance: f64,
+    mean_error: f64,
+    /// Where either is level, it is 1 if both are, and otherwise 0.
+    correlation: f64,
 }
 
 /// Compares each channel of two `[cell, channel]` frames, in the cells where the truth is not missing.
@@ -26,11 +35,17 @@ pub fn compare(prediction: &[f32], truth: &[f32], channels: usize, origins: &[f6
                 .filter(|(_, t)| !t.is_nan())
                 .map(|(&p, &t)| (f64::from(p), f64::from(t)))
         };
-        let (errors, sum, cells) = pairs()
-            .fold((0.0, 0.0, 0.0), |(errors, sum, cells), (p, t)| (errors + (p - t).powi(2), sum + t, cells + 1.0));
-        let mean = sum / cells;
-        let variance = pairs().map(|(_, t)| (t - mean).powi(2)).sum::<f64>() / cells;
+        let [errors, predicted, sum, cells] = sums(pairs().map(|(p, t)| [(p - t).powi(2), p, t, 1.0]));
+        let (predicted, mean) = (predicted / cells, sum / cells);
+        let moments = sums(pairs().map(|(p, t)| (p - predicted, t - mean)).map(|(p, t)| [p * p, p * t, t * t]));
+        let [spread, covariance, variance] = moments.map(|sum| sum / cells);
         Comparison {
+            mean_error: predicted - mean,
+            correlation: if spread * variance == 0.0 {
+                f64::from(spread == variance)
+            } else {
+                covariance / (spread * variance).sqrt()
+            },
             squared_error: errors / cells,
             squared_truth: variance + (mean + origins.get(channel).unwrap_or(&0.0)).powi(2),
             variance,
@@ -46,6 +61,8 @@ pub struct Scores {
     /// √(mean error² / variance of the truth), per trajectory, frame and channel, then the mean.
     pub vrmse: f64,
     pub rel_l2_by_step: Vec<f64>,
+    #[serde(skip)]
+    pub rel_l2_by_trajectory: Vec<f64>,
 }
 
 impl Scores {
@@ -63,15 +80,27 @@ impl Scores {
             rel_l2: over(0, steps),
             vrmse: mean(all.map(|one| (one.squared_error / (one.variance + VARIANCE_FLOOR)).sqrt())),
             rel_l2_by_step: (0..steps).map(|step| over(step, 1)).collect(),
+            rel_l2_by_trajectory: trajectories
+                .iter()
+                .map(|steps| mean((0..channels).map(|channel| relative_l2(steps.iter().map(|step| step[channel])))))
+                .collect(),
         }
     }
 }
 
-/// Where the truth is zero throughout, any error counts as 1.
 fn relative_l2(frames: impl Iterator<Item = Comparison>) -> f64 {
     let (error, truth) =
         frames.fold((0.0, 0.0), |(error, truth), frame| (error + frame.squared_error, truth + frame.squared_truth));
+    ratio_of_norms(error, truth)
+}
+
+/// From their squares. Where the truth is zero throughout, any error counts as 1.
+fn ratio_of_norms(error: f64, truth: f64) -> f64 {
     if error == 0.0 { 0.0 } else { (error / if truth > 0.0 { truth } else { error }).sqrt() }
+}
+
+fn sums<const N: usize>(terms: impl Iterator<Item = [f64; N]>) -> [f64; N] {
+    terms.fold([0.0; N], |sums, terms| std::array::from_fn(|index| sums[index] + terms[index]))
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> f64 {
