@@ -187,7 +187,8 @@ fn cuda(index: usize) -> Result<Chosen, Absence> {
         _ if !has_headers() => {
             absent("CUDA's headers were not found", "install the CUDA toolkit and set CUDA_PATH to its folder")
         }
-        _ => Ok(gpu(Device::cuda(index), "CUDA", false)),
+        // The ranks on one machine take its GPUs in turn.
+        count => Ok(gpu(Device::cuda((index + crate::ranks::place().local) % count), "CUDA", false)),
     }
 }
 
@@ -203,8 +204,10 @@ fn wgpu(software_too: bool) -> Result<Chosen, Absence> {
         let through = |&interface| Device::wgpu_options().graphics_api(interface).device_kind(kind.clone()).init().ok();
         Some((interfaces.iter().find_map(through)?, kind == Cpu))
     };
-    match [DiscreteGpu(0), IntegratedGpu(0), VirtualGpu(0)]
+    let own = Some(crate::ranks::place().local).filter(|&local| local > 0).map(DiscreteGpu);
+    match own
         .into_iter()
+        .chain([DiscreteGpu(0), IntegratedGpu(0), VirtualGpu(0)])
         .chain(software_too.then_some(Cpu))
         .find_map(open)
     {

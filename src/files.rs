@@ -29,12 +29,21 @@ pub fn create_parent(path: &Path) -> Result<&Path> {
 }
 
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    create_parent(path)?;
+    replace(path, bytes, None)
+}
+
+/// Once the new file is whole, the old one moves to `backup` or is gone.
+pub fn replace(path: &Path, bytes: &[u8], backup: Option<&Path>) -> Result<()> {
+    let folder = create_parent(path)?;
     let write = || {
         let mut file = File::create(partial(path))?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        fs::rename(partial(path), path)
+        backup.filter(|_| path.exists()).map(|backup| fs::rename(path, backup)).transpose()?;
+        fs::rename(partial(path), path)?;
+        // Makes the new name last, where a folder can be opened.
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        std::io::Result::Ok(())
     };
     write().with_context(|| {
         let _ = fs::remove_file(partial(path));

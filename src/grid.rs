@@ -45,6 +45,11 @@ impl Grid {
         three_axes(&self.shape, 1)
     }
 
+    /// With each cell cut into `factors`.
+    pub fn refined(&self, factors: &[usize]) -> Self {
+        Self { shape: self.shape.iter().zip(factors).map(|(len, factor)| len * factor).collect(), ..self.clone() }
+    }
+
     /// The same boundaries around axes whose lengths have gone through `resize`.
     pub fn resized(&self, resize: impl Fn(usize) -> usize) -> Self {
         Self { shape: self.shape.iter().map(|&len| resize(len)).collect(), boundary: self.boundary.clone() }

@@ -69,6 +69,33 @@ class Coordinates(nn.Module):
         return torch.cat([x, torch.stack(torch.meshgrid(lines, indexing="ij")).expand(len(x), -1, *x.shape[2:])], 1)
 
 
+class WithMeans(nn.Module):
+    def __init__(self, factors: list[int], learned: nn.Module) -> None:
+        super().__init__()
+        self.pool, self.learned = (nn.AvgPool2d, nn.AvgPool3d)[len(factors) - 2](factors), learned
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.pool(x), self.learned(x)], 1)
+
+
+class Warp(nn.Module):
+    """Moves heads of 8 channels by the displacements in the last channels."""
+
+    def __init__(self, heads: int, grid: list[int], periodic: bool) -> None:
+        super().__init__()
+        self.heads, self.grid, self.periodic = heads, grid, periodic
+        self.register_buffer("cells", torch.stack(torch.meshgrid([torch.arange(n) for n in grid], indexing="ij"), -1))
+        self.register_buffer("lengths", torch.tensor(grid))
+
+    def forward(self, x: Tensor) -> Tensor:
+        values, moved = (part.reshape(len(x) * self.heads, -1, *self.grid) for part in x.split(8 * self.heads, 1))
+        places, last = self.cells + moved.movedim(1, -1).clamp(-8, 8), self.lengths - 1
+        if self.periodic:
+            values, places, last = F.pad(values, [0, 1] * len(self.grid), "circular"), places % self.lengths, last + 1
+        read = F.grid_sample(values, (2 * places / last - 1).flip(-1), padding_mode="border", align_corners=True)
+        return read.reshape(len(x), -1, *self.grid)
+
+
 class Networks:
     def __init__(self, config: Json, channels: int, grid: list[int], periodic: bool) -> None:
         self.config, self.channels, self.grid, self.s = config, channels, grid, Space(len(grid), periodic)
@@ -76,6 +103,7 @@ class Networks:
         self.compact, self.patch = self.ae["style"] == "compact", each(self.ae["patch"], len(grid))
         self.factors = [patch << (len(self.ae["encoder"]["widths"]) - 1) for patch in self.patch]
         self.latent = [-(-n // factor) for n, factor in zip(grid, self.factors, strict=True)]
+        self.periodic, self.latent_channels = periodic, self.ae["latent_channels"] + channels * self.ae["means"]
 
     def block(self, cin: int, cout: int) -> nn.Module:
         s, groups = self.s, self.ae["groups"]
@@ -101,12 +129,13 @@ class Networks:
             layers += self.level(side, level, last if level and not self.compact else width)
             last = width
         layers += [] if self.compact else [s.conv(last, last), norm(self.ae["groups"], last), nn.SiLU()]
-        return nn.Sequential(*layers, s.conv(last, self.ae["latent_channels"], 3 if self.compact else 1))
+        learned = nn.Sequential(*layers[1:], s.conv(last, self.ae["latent_channels"], 3 if self.compact else 1))
+        return nn.Sequential(layers[0], WithMeans(self.factors, learned) if self.ae["means"] else learned)
 
     def decoder(self) -> nn.Module:
         s, side, size = self.s, self.ae["decoder"], 3 if self.compact else 1
         last = (self.ae["encoder"] if self.ae["bottleneck_blocks"] else side)["widths"][-1]
-        layers = [s.conv(self.ae["latent_channels"], last, size)]
+        layers = [s.conv(self.latent_channels, last, size)]
         layers += [self.block(last, last) for _ in range(self.ae["bottleneck_blocks"])]
         if self.ae["attention"]:
             softmax = self.ae["attention"] is True
@@ -124,14 +153,19 @@ class Networks:
         return nn.Sequential(self.encoder(), self.decoder())
 
     def propagator(self) -> nn.Module:
-        s, settings, latent = self.s, self.config["propagator"], self.ae["latent_channels"]
+        s, settings, latent = self.s, self.config["propagator"], self.latent_channels
         width, modes = settings["width"], max(each(settings["modes"], 1))
         layers = [s.conv(latent, width, 1), *[CellBias(width, self.latent)] * settings["cell_bias"]]
         for _ in range(settings["blocks"]):
             spatial = [m for d in settings["dilations"] for m in (nn.GELU(), s.conv(width, width, dilation=d))]
             mix = Spectral(s, width, modes) if modes else s.conv(width, width, 1, bias=False)
-            layers += [Residual(norm(1, width), *spatial[1:])]
-            layers += [Residual(norm(1, width), mix, nn.GELU(), s.conv(width, width, 1, bias=False))]
+            mixing = [mix, nn.GELU(), s.conv(width, width, 1, bias=False)]
+            if settings["block"] == "paper":
+                layers += [Residual(norm(1, width), *spatial[1:]), Residual(norm(1, width), *mixing)]
+                continue
+            heads = -(-width // 8)
+            warp = [s.conv(width, heads * (8 + s.dims), 1), Warp(heads, self.latent, self.periodic)]
+            layers += [Residual(*mixing), Residual(*warp, *spatial[1:], nn.GELU(), s.conv(width, width, 1, bias=False))]
         if settings["increment"]:
             return Residual(*layers, s.conv(width, latent, 1))
         return nn.Sequential(*layers, norm(32, width), s.conv(width, latent, 1))
@@ -149,4 +183,4 @@ class Networks:
 
     def input_shape(self, network: str) -> tuple[int, ...]:
         latent = network in ("propagator", "rollout")
-        return (self.ae["latent_channels"], *self.latent) if latent else (self.channels, *self.grid)
+        return (self.latent_channels, *self.latent) if latent else (self.channels, *self.grid)

@@ -10,31 +10,40 @@ use std::io::{ErrorKind, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use burn::tensor::ExecutionError;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use serde_json::{Value, json};
 
 use self::arguments::{Arguments, Command, ConfigArgument};
 use self::terminal::{Terminal, say};
 use crate::config::{Config, Stage};
 use crate::device::{self, Chosen};
-use crate::experiment::{Experiment, Request, RolloutRequest, TrainedRun, compare};
+use crate::experiment::{Experiment, Redo, Request, RolloutRequest, TrainedRun, compare};
 use crate::progress::{Interrupted, Progress};
 use crate::run::{RunFolder, State};
-use crate::threads;
+use crate::{ranks, threads};
 
+const FAILED: u8 = 1;
 const INTERRUPTED: u8 = 130;
+const LEADER_FIRST: Duration = Duration::from_secs(3);
 
 /// A result, for people and for programs.
+#[derive(Default)]
 struct Output {
     text: String,
     json: Value,
 }
 
 pub fn main() -> ExitCode {
-    let (arguments, terminal) = (Arguments::parse(), Terminal::default());
+    let arguments = Arguments::parse();
+    ranks::within_job(|| if ranks::leads() || arguments.command.is_shared() { status_of(&arguments) } else { 0 }).into()
+}
+
+fn status_of(arguments: &Arguments) -> u8 {
+    let terminal = Terminal::default();
     // The GPU runtimes report a lost device or exhausted memory by panicking.
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|place| format!(" (at {place})")).unwrap_or_default();
@@ -46,7 +55,10 @@ pub fn main() -> ExitCode {
     }));
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         Terminal::catch_interrupts()?;
-        let output = dispatch(&arguments, &terminal)?;
+        let output = dispatch(arguments, &terminal)?;
+        if !ranks::leads() {
+            return Ok(());
+        }
         terminal.clear();
         let text = if arguments.json { serde_json::to_string_pretty(&output.json)? } else { output.text };
         match writeln!(std::io::stdout(), "{}", text.trim_end()) {
@@ -56,46 +68,54 @@ pub fn main() -> ExitCode {
     }));
     terminal.clear();
     match outcome {
-        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Ok(())) => 0,
         Ok(Err(error)) => {
+            // Most errors are the same on every rank, and the leader's then ends the job first.
+            if !ranks::leads() {
+                std::thread::sleep(LEADER_FIRST);
+            }
             let message = format!("{error:#}");
             say(&format!(
                 "error: {}",
                 device::exhaustion(&message).filter(|_| error.is::<ExecutionError>()).unwrap_or(&message)
             ));
-            if error.is::<Interrupted>() { INTERRUPTED.into() } else { ExitCode::FAILURE }
+            if error.is::<Interrupted>() { INTERRUPTED } else { FAILED }
         }
-        Err(_) => ExitCode::FAILURE,
+        Err(_) => FAILED,
     }
 }
 
 fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
-    let &Arguments { ref command, ref sets, overwrite, .. } = arguments;
+    let &Arguments { ref command, ref sets, overwrite, further, .. } = arguments;
+    let redo = Redo { overwrite, further };
     let experiment = |ConfigArgument { config }: &ConfigArgument,
                       job: &(dyn Fn(&Experiment, &Chosen) -> Result<Output> + Sync)| {
         let request = Request::load(config, sets)?;
         on_device(&request.config, |device| job(&request.resolve()?, device))
     };
     let scored = |experiment: &Experiment, device: &Chosen| {
+        if !ranks::leads() {
+            return Ok(Output::default());
+        }
         let mut run = TrainedRun::open(&experiment.config.run, &[])?;
         run.data_is_at(&experiment.config.data);
         evaluate(&run, None, None, device, progress)
     };
     match command {
         Command::Run(config) => experiment(config, &|experiment, device| {
-            experiment.run(overwrite, device, progress)?;
+            experiment.run(redo, device, progress)?;
             scored(experiment, device)
         }),
         Command::BenchFno(config) | Command::BenchResnet(config) => experiment(config, &|experiment, device| {
             let stage = if matches!(command, Command::BenchFno(_)) { Stage::Fno } else { Stage::Resnet };
-            experiment.train_baseline(stage, overwrite, device, progress)?;
+            experiment.train_baseline(stage, redo, device, progress)?;
             scored(experiment, device)
         }),
         Command::TrainAe(config) => {
-            experiment(config, &|experiment, device| train(experiment, Stage::Autoencoder, overwrite, device, progress))
+            experiment(config, &|experiment, device| train(experiment, Stage::Autoencoder, redo, device, progress))
         }
         Command::TrainProp(config) => {
-            experiment(config, &|experiment, device| train(experiment, Stage::Propagator, overwrite, device, progress))
+            experiment(config, &|experiment, device| train(experiment, Stage::Propagator, redo, device, progress))
         }
         Command::Bench { config, network, batch } => {
             experiment(config, &|experiment, device| bench(experiment, *network, *batch, device, progress))
@@ -136,15 +156,23 @@ fn dispatch(arguments: &Arguments, progress: &dyn Progress) -> Result<Output> {
                 Ok(Output { text: tables::comparison(&comparison), json })
             })
         }
+        Command::Export { run, dir, model } => {
+            let paths = TrainedRun::open(run, sets)?.export(model.stage(), dir, overwrite)?;
+            let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+            Ok(Output {
+                text: paths.join("\n"),
+                json: json!({ "encoder": paths[0], "propagator": paths[1], "decoder": paths[2] }),
+            })
+        }
+        &Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "latentpde", &mut script);
+            let text = String::from_utf8(script)?;
+            Ok(Output { json: json!({ "script": text }), text })
+        }
         &Command::Devices { check } => devices::list(sets, check, progress),
-        &Command::Rollout { ref run, steps, ref output, ref input, start, ref parameters, members, fno, resnet } => {
-            let stage = if fno {
-                Stage::Fno
-            } else if resnet {
-                Stage::Resnet
-            } else {
-                Stage::Propagator
-            };
+        &Command::Rollout { ref run, steps, ref output, ref input, start, ref parameters, members, model } => {
+            let stage = model.stage();
             let (run, request) = (
                 TrainedRun::open(run, sets)?,
                 RolloutRequest { input: input.as_deref(), start, steps, output, stage, members, parameters, overwrite },
@@ -175,11 +203,11 @@ fn written(path: &Path, shape: &[usize]) -> Output {
 fn train(
     experiment: &Experiment,
     stage: Stage,
-    overwrite: bool,
+    redo: Redo,
     device: &Chosen,
     progress: &dyn Progress,
 ) -> Result<Output> {
-    experiment.train_stage(stage, overwrite, device, progress)?;
+    experiment.train_stage(stage, redo, device, progress)?;
     let folder = RunFolder::new(&experiment.config.run);
     let history = folder.load(stage, State::Finished)?.map(|saved| saved.record.history).unwrap_or_default();
     let path = folder.path(stage, State::Finished).display().to_string();

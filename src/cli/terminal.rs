@@ -9,6 +9,7 @@ use indicatif::{FormattedDuration, ProgressBar, ProgressStyle};
 
 use super::INTERRUPTED;
 use crate::progress::Progress;
+use crate::ranks;
 
 const TICKS: f64 = 1000.0;
 const LINE_INTERVAL: Duration = Duration::from_secs(15);
@@ -30,9 +31,26 @@ pub fn say(text: &str) {
     let _ = writeln!(std::io::stderr(), "{text}");
 }
 
+/// Reading a mapped file that another program has cut short ends the process with this signal.
+#[cfg(unix)]
+fn explain_bus_errors() {
+    extern "C" fn explain(_: libc::c_int) {
+        let message = "error: a data file was cut short or became unreadable while in use; restore it, and run the same command again\n";
+        // SAFETY: a signal handler may call both.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+            libc::_exit(super::FAILED.into());
+        }
+    }
+    // SAFETY: the handler never returns.
+    unsafe { libc::signal(libc::SIGBUS, explain as *const () as libc::sighandler_t) };
+}
+
 impl Terminal {
     /// The first SIGINT or SIGTERM asks the job to save and stop. The second stops at once.
     pub fn catch_interrupts() -> Result<(), ctrlc::Error> {
+        #[cfg(unix)]
+        explain_bus_errors();
         ctrlc::set_handler(|| {
             if STOP.swap(true, Ordering::Relaxed) {
                 std::process::exit(INTERRUPTED.into());
@@ -53,6 +71,9 @@ impl Terminal {
 
 impl Progress for Terminal {
     fn begin(&self, job: &str, done: f64) {
+        if !ranks::leads() {
+            return;
+        }
         self.clear();
         let style = ProgressStyle::with_template("{prefix:11} {bar:20} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::new(TICKS as u64).with_style(style).with_prefix(job.to_owned());
@@ -86,6 +107,7 @@ impl Progress for Terminal {
 
     fn note(&self, text: &str) {
         match &*self.job() {
+            _ if !ranks::leads() => (),
             Some(job) if job.bar.position() < TICKS as u64 => job.bar.suspend(|| say(text)),
             job => {
                 job.iter().for_each(|job| job.bar.finish_and_clear());

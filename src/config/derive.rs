@@ -86,7 +86,7 @@ impl Config {
                     minutes: Some(7.0),
                     batch: batch(latent.iter().product(), 1 << 11),
                     large_scales: 0.5,
-                    
+
                     muon_learning_rate: 8e-3,
                     weight_decay: 0.01,
                     ..Train::default()

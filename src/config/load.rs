@@ -89,6 +89,10 @@ impl Overrides {
     }
 
     fn add_toml(&mut self, text: &str) -> Result<()> {
+        // A whole config, as a run stores it, means what it did then, whatever has been added to the settings since.
+        if let Ok(whole) = toml::from_str::<Config>(text) {
+            self.add(assignments(&serde_json::to_value(toml::Table::try_from(whole)?)?))?;
+        }
         self.add(assignments(&serde_json::to_value(toml::Table::from_str(text)?)?))
     }
 

@@ -49,13 +49,36 @@ impl Context {
         if low == high { value != low } else { f64::from(self.scaled(parameter, value).abs()) > 0.6 * SPREAD }
     }
 
+    pub fn scale(&self, parameter: usize) -> ParameterScale {
+        let [low, high] = self.ranges[parameter];
+        let flat = ParameterScale { low, logarithmic: low > 0.0 && high >= WIDE_RANGE * low, gain: 0.0, offset: 0.0 };
+        if low == high {
+            flat
+        } else {
+            ParameterScale { gain: SPREAD / flat.warped(high), offset: -0.5 * SPREAD, ..flat }
+        }
+    }
+
     /// A parameter's value as the networks see it: over the training range, about as spread as the fields.
     pub fn scaled(&self, parameter: usize, value: f64) -> f32 {
-        let [low, high] = self.ranges[parameter];
-        // Below the range the logarithm goes on straight, so that any value has an image.
-        let logarithm = |value: f64| if value < low { value / low - 1.0 } else { (value / low).ln() };
-        let warp = |value: f64| if low > 0.0 && high >= WIDE_RANGE * low { logarithm(value) } else { value };
-        if low == high { 0.0 } else { (SPREAD * ((warp(value) - warp(low)) / (warp(high) - warp(low)) - 0.5)) as f32 }
+        let scale = self.scale(parameter);
+        (scale.gain * scale.warped(value) + scale.offset) as f32
+    }
+}
+
+/// `gain · warped(value) + offset`.
+pub struct ParameterScale {
+    pub low: f64,
+    pub logarithmic: bool,
+    pub gain: f64,
+    pub offset: f64,
+}
+
+impl ParameterScale {
+    /// Below the range the logarithm goes on straight, so that any value has an image.
+    fn warped(&self, value: f64) -> f64 {
+        let ratio = value / self.low;
+        if self.logarithmic { ratio.max(1.0).ln() + ratio.min(1.0) - 1.0 } else { value - self.low }
     }
 }
 

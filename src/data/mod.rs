@@ -26,6 +26,7 @@ mod track;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
@@ -47,6 +48,7 @@ pub use survey::Survey;
 pub use symmetry::{SMOKE_FIELDS, Symmetry, SymmetryGroup};
 
 use self::reader::Reader;
+use crate::files;
 use crate::progress::Progress;
 
 /// The fingerprint reads about this many values, spread evenly, so that it stays quick on any source.
@@ -119,6 +121,11 @@ impl Dataset {
         let mut files: Vec<&Path> = self.reader.files.iter().map(PathBuf::as_path).collect();
         files.dedup();
         files
+    }
+
+    /// When each file was last changed.
+    pub fn stamps(&self) -> Vec<Option<SystemTime>> {
+        self.files().into_iter().map(|file| files::last_change(file).ok()).collect()
     }
 
     /// What `visit` makes of each frame, given its index and its fields and static fields as `[channel, cell]`.

@@ -66,7 +66,9 @@ impl Normalisation {
     /// The first channels get deviations in the ratio of `scales`, and unit variance together. The others stay as they are.
     pub fn with_relative_scales(moments: &Moments, scales: &[f64]) -> Self {
         let own = || moments.0.iter().zip(scales);
-        let shared = (own().map(|(channel, scale)| channel.variance / (scale * scale)).sum::<f64>() / scales.len() as f64).sqrt();
+        let shared = (own().map(|(channel, scale)| channel.variance / (scale * scale)).sum::<f64>()
+            / scales.len() as f64)
+            .sqrt();
         let (mean, deviation) = own().map(|(channel, scale)| (channel.mean, shared * scale)).unzip();
         Self { mean, deviation }.widened(moments.0.len())
     }

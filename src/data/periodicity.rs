@@ -3,7 +3,9 @@
 use super::{Dataset, FrameId};
 use crate::grid::Boundary;
 
-const FRAMES: usize = 6;
+/// It looks at this many frames, or as many as have these values.
+const FRAMES: usize = 16;
+const VALUES: usize = 1 << 22;
 /// Fewer cells leave no interior to compare the seam with.
 const SHORTEST: usize = 12;
 /// The most that the seam may be rougher than the cells beside it, in mean square.
@@ -78,11 +80,12 @@ impl Dataset {
         if self.unknown_boundaries.is_empty() {
             return;
         }
+        let count = (VALUES / layout.frame_len()).clamp(1, FRAMES);
         let frame = |index: usize| {
-            let trajectory = index * layout.trajectories / FRAMES;
-            (trajectory, layout.len_of(trajectory) * (2 * index + 1) / (2 * FRAMES))
+            let trajectory = index * layout.trajectories / count;
+            (trajectory, layout.len_of(trajectory) * (2 * index + 1) / (2 * count))
         };
-        let mut ids: Vec<FrameId> = (0..FRAMES).map(frame).collect();
+        let mut ids: Vec<FrameId> = (0..count).map(frame).collect();
         ids.dedup();
         // Frames that cannot be read are reported by whatever needs them.
         let frames = self.map_planes(&ids, |_, planes| Ok(planes[..layout.frame_len()].to_vec())).unwrap_or_default();

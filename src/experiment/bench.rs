@@ -14,7 +14,7 @@ use crate::ops::Inputs;
 use crate::progress::Progress;
 use crate::random::noise;
 use crate::train::Learner;
-use crate::{memory, random};
+use crate::{memory, random, ranks};
 
 /// Steps are timed until there are at least this many, over at least this long, after one to warm up.
 const MIN_STEPS: usize = 5;
@@ -54,10 +54,10 @@ impl Experiment {
         let (timed, host_bytes) = memory::peak_during(|| {
             let model = Model::initial(network.clone(), self.config.seed, &device.device);
             let mut learner = Learner::new(model, &settings, device, None)?;
-            let len = batch / learner.passes * network.input.values();
+            let len = ranks::share_of(batch).len() / learner.passes * network.input.values();
             learner.prepare(Inputs::Values((0..=settings.unroll).map(|_| noise(&mut random, len)).collect()), progress);
             let (mut seconds, mut startup_s, mut done) = (Vec::new(), None, 0.0);
-            while done < 1.0 {
+            while ranks::agree(done < 1.0) {
                 progress.check_stop()?;
                 let started = Instant::now();
                 (0..learner.passes).for_each(|_| learner.learn());

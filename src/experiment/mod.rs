@@ -3,6 +3,7 @@
 mod bench;
 mod compare;
 mod convert;
+mod export;
 mod inputs;
 mod inspect;
 mod rollout;
@@ -21,6 +22,7 @@ pub use bench::Timing;
 pub use compare::{Comparison, compare};
 pub use inspect::{ChannelSummary, Inspection};
 pub use rollout::RolloutRequest;
+pub use stages::Redo;
 pub use trained::TrainedRun;
 
 use crate::config::{Assignment, Config, Overrides, Stage};

@@ -1,7 +1,8 @@
 //! Which stages to skip, resume or train, and the setting up of each.
 
+use std::cell::RefCell;
 use std::fs::File;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -14,6 +15,7 @@ use crate::evaluate::{Predictor, Source};
 use crate::model::{LatentEmulator, Model, Network};
 
 use crate::progress::Progress;
+use crate::ranks;
 use crate::run::{DataRecord, History, Record, RunFolder, Saved, State};
 use crate::train::{Frames, Latents, Samples, Task, train};
 
@@ -25,7 +27,17 @@ struct Session<'a> {
     folder: RunFolder,
     device: &'a Chosen,
     progress: &'a dyn Progress,
-    _lock: File,
+    /// When each of the data's files was last changed, as last seen.
+    stamps: RefCell<Vec<Option<SystemTime>>>,
+    _lock: Option<File>,
+}
+
+/// What to do about a stage that is finished. With neither, it is skipped.
+#[derive(Clone, Copy, Default)]
+pub struct Redo {
+    pub overwrite: bool,
+    /// Spend the budget again, from its weights.
+    pub further: bool,
 }
 
 enum Action {
@@ -35,15 +47,17 @@ enum Action {
 
 impl Experiment {
     /// Generates the data if needed, then trains both stages.
-    pub fn run(&self, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
+    pub fn run(&self, redo: Redo, device: &Chosen, progress: &dyn Progress) -> Result<()> {
         let stages = self.config.latent_stages();
         stages.iter().try_for_each(|&stage| self.check(stage, device))?;
-        self.generate_if_needed(overwrite, progress)?;
+        self.generate_if_needed(redo.overwrite && !redo.further, progress)?;
         let session = Session::open(self, device, progress)?;
-        stages.iter().try_for_each(|&stage| session.train(stage, overwrite))
+        // A propagator is trained further on the autoencoder that it has.
+        let redo = |stage| if redo.further && stage == Stage::Autoencoder { Redo::default() } else { redo };
+        stages.iter().try_for_each(|&stage| session.train(stage, redo(stage)))
     }
 
-    pub fn train_stage(&self, stage: Stage, overwrite: bool, device: &Chosen, progress: &dyn Progress) -> Result<()> {
+    pub fn train_stage(&self, stage: Stage, redo: Redo, device: &Chosen, progress: &dyn Progress) -> Result<()> {
         self.check(stage, device)?;
         let stages = self.config.latent_stages();
         ensure!(
@@ -66,17 +80,11 @@ impl Experiment {
             self.generate_if_needed(false, progress)
                 .context("the data is not what the settings ask for; to replace it, use `generate`")?;
         }
-        Session::open(self, device, progress)?.train(stage, overwrite)
+        Session::open(self, device, progress)?.train(stage, redo)
     }
 
     /// Without a budget of its own a baseline gets the time that the latent model took, so that one comes first.
-    pub fn train_baseline(
-        &self,
-        stage: Stage,
-        overwrite: bool,
-        device: &Chosen,
-        progress: &dyn Progress,
-    ) -> Result<()> {
+    pub fn train_baseline(&self, stage: Stage, redo: Redo, device: &Chosen, progress: &dyn Progress) -> Result<()> {
         let (folder, budget) = (RunFolder::new(&self.config.run), self.config.train(stage));
         let missing =
             self.config.latent_stages().iter().copied().filter(|&stage| !folder.path(stage, State::Finished).exists());
@@ -84,8 +92,8 @@ impl Experiment {
         first.iter().chain([&stage]).try_for_each(|&stage| self.check(stage, device))?;
         self.generate_if_needed(false, progress)?;
         let session = Session::open(self, device, progress)?;
-        first.iter().try_for_each(|&stage| session.train(stage, false))?;
-        session.train(stage, overwrite)
+        first.iter().try_for_each(|&stage| session.train(stage, Redo::default()))?;
+        session.train(stage, redo)
     }
 
     fn generate_if_needed(&self, overwrite: bool, progress: &dyn Progress) -> Result<()> {
@@ -103,7 +111,7 @@ impl<'a> Session<'a> {
         let config = &experiment.config;
         let (mut data, folder) = (Dataset::open(&config.data)?, RunFolder::new(&config.run));
         let (split, all) = (Split::new(&data.layout, &config.data, config.seed)?, data.layout.clips());
-        let origins = data.find_origins(split.train[0])?;
+        let (stamps, origins) = (data.stamps().into(), data.find_origins(split.train[0])?);
         // The fingerprint is of the values as they are.
 
         let fingerprint = (!origins.is_empty()).then(|| data.fingerprint()).transpose()?;
@@ -130,14 +138,14 @@ impl<'a> Session<'a> {
             context: DataContext::new(&data, &split.train, survey.has_holes(&split.train)),
             split,
         };
-        Ok(Self { experiment, data, record, _lock: folder.lock()?, folder, device, progress })
+        Ok(Self { experiment, data, record, stamps, _lock: folder.lock()?, folder, device, progress })
     }
 
     fn finished(&self, stage: Stage) -> Result<Option<Saved>> {
         self.folder.load(stage, State::Finished)
     }
 
-    fn train(&self, stage: Stage, overwrite: bool) -> Result<()> {
+    fn train(&self, stage: Stage, redo: Redo) -> Result<()> {
         self.experiment.check_unroll(stage, &self.record.split)?;
         let mut record = Record {
             config: self.experiment.config.clone(),
@@ -156,7 +164,7 @@ impl<'a> Session<'a> {
         if Stage::BASELINES.contains(&stage) {
             self.match_budget(stage, &mut record)?;
         }
-        let checkpoint = match self.action(stage, &record, overwrite)? {
+        let checkpoint = match self.action(stage, &record, redo)? {
             Action::Train(checkpoint) => checkpoint.map(|saved| *saved),
             Action::Skip => {
                 self.progress.note(&format!("The {stage} is already trained."));
@@ -170,7 +178,7 @@ impl<'a> Session<'a> {
             "Trained the {stage}: {steps} steps in {seconds:.0} s, validation rel_l2 {:.4}.",
             best_validation.unwrap_or(f64::NAN)
         ));
-        self.settle(stage, &saved)
+        ranks::lead(|| self.settle(stage, &saved))
     }
 
     /// The run's autoencoder, however long it was trained, if it is the one that `record` describes.
@@ -196,29 +204,57 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn action(&self, stage: Stage, record: &Record, overwrite: bool) -> Result<Action> {
+    fn action(&self, stage: Stage, record: &Record, Redo { overwrite, further }: Redo) -> Result<Action> {
         // Only a new autoencoder may start the run afresh on other data.
-        if stage != record.config.latent_stages()[0]
-            || !(overwrite || self.folder.path(stage, State::Checkpoint).exists())
-        {
+        if stage != record.config.latent_stages()[0] || further || !(overwrite || self.folder.is_unfinished(stage)) {
             for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
                 if let Ok(Some(saved)) = self.finished(other) {
                     self.require_same(other, &saved.record.shared_settings(), &record.shared_settings())?;
                 }
             }
         }
-        if overwrite {
+        if overwrite && !further {
             return Ok(Action::Train(None));
         }
         let wanted = record.settings(stage);
-        let checkpoint = self.folder.load(stage, State::Checkpoint)?;
+        let checkpoint = self.folder.checkpoint(stage, self.progress)?;
         if checkpoint.as_ref().is_some_and(|saved| saved.record.settings(stage) == wanted) {
             return Ok(Action::Train(checkpoint.map(Box::new)));
         }
         match self.finished(stage)?.or(checkpoint) {
+            Some(saved) if further && saved.record.history.progress >= 1.0 => {
+                self.check_further(stage, &saved.record.settings(stage), wanted, overwrite)?;
+                Ok(Action::Train(Some(Box::new(saved))))
+            }
             Some(saved) => self.require_same(stage, &saved.record.settings(stage), &wanted).map(|()| Action::Skip),
             None => Ok(Action::Train(None)),
         }
+    }
+
+    /// Only how it is trained may differ.
+    fn check_further(&self, stage: Stage, old: &Value, mut wanted: Value, overwrite: bool) -> Result<()> {
+        let has_propagator = self.folder.path(Stage::Propagator, State::Finished).exists()
+            || self.folder.is_unfinished(Stage::Propagator);
+        ensure!(
+            overwrite || stage != Stage::Autoencoder || !has_propagator,
+            "training the autoencoder further would remove the propagator, which belongs to it; copy the run first, and add --overwrite"
+        );
+        wanted[stage.key()]["train"] = old[stage.key()]["train"].clone();
+        self.require_same(stage, old, &wanted)
+    }
+
+    /// A file that was only touched or copied over with the same values is no change.
+    fn check_data(&self) -> Result<()> {
+        let stamps = self.data.stamps();
+        ensure!(
+            self.stamps.replace(stamps.clone()) == stamps
+                || Dataset::open(&self.experiment.config.data)
+                    .and_then(|data| data.fingerprint())
+                    .is_ok_and(|now| now == self.record.fingerprint),
+            "{} has changed during training; restore it to carry on from the last checkpoint, or start anew with `run --overwrite`",
+            self.data.path.display()
+        );
+        Ok(())
     }
 
     fn require_same(&self, stage: Stage, old: &Value, new: &Value) -> Result<()> {
@@ -260,7 +296,16 @@ impl<'a> Session<'a> {
             None => error(Predictor::Rollout(model)),
         };
         train(
-            Task { stage, record, model, device: self.device, samples, validate, started },
+            Task {
+                stage,
+                record,
+                model,
+                device: self.device,
+                samples,
+                validate,
+                check_data: &|| self.check_data(),
+                started,
+            },
             checkpoint,
             &self.folder,
             self.progress,
@@ -272,7 +317,9 @@ impl<'a> Session<'a> {
         let mut config = new.record.config.clone();
         for other in Stage::ALL.into_iter().filter(|&other| other != stage) {
             let readable = |state| self.folder.load(other, state).ok().flatten();
-            let Some(Saved { record, .. }) = readable(State::Finished).or_else(|| readable(State::Checkpoint)) else {
+            let Some(Saved { record, .. }) =
+                [State::Finished, State::Checkpoint, State::Previous].into_iter().find_map(readable)
+            else {
                 continue;
             };
             let stale = stage == new.record.config.latent_stages()[0]

@@ -7,6 +7,7 @@ use burn::tensor::Device;
 
 use crate::config::{self, Assignment, Config, Overrides, Stage};
 
+use crate::data::Normalisation;
 use crate::model::{Emulator, LatentEmulator, Model};
 
 use crate::run::{History, Record, RunFolder, Saved, State};
@@ -24,6 +25,9 @@ pub struct TrainedRun {
 pub(super) struct Contender {
     pub name: &'static str,
     pub emulator: Box<dyn Emulator>,
+    /// What the emulator is made of, and the normalisation of the latents if it is two.
+    pub models: Vec<Model>,
+    pub latents: Option<Normalisation>,
     pub train_s: f64,
     pub parameters: usize,
 }
@@ -130,6 +134,8 @@ impl TrainedRun {
         Ok(Some(Contender {
             name,
             emulator,
+            models,
+            latents: last.latent_normalisation.clone(),
             train_s: saved.iter().map(|saved| saved.record.history.seconds).sum(),
             parameters,
         }))

@@ -24,7 +24,5 @@ pub fn masked(fields: Field, context: Field) -> Field {
 
 /// The mean over each latent cell, which is `factors` cells of the padded grid.
 pub fn pooled(context: Field, latent: &Grid, factors: &[usize]) -> Field {
-    let padded =
-        Grid { shape: latent.shape.iter().zip(factors).map(|(len, factor)| len * factor).collect(), ..latent.clone() };
-    block_means(resize(context, &padded), three_axes(factors, 1))
+    block_means(resize(context, &latent.refined(factors)), three_axes(factors, 1))
 }

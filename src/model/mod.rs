@@ -57,10 +57,14 @@ pub enum Part {
     Decoder,
 }
 
+impl Part {
+    pub const ALL: [Self; 3] = [Self::Encoder, Self::Stepper, Self::Decoder];
+}
+
 /// An architecture, without values. Its output has the shape of its input.
 pub struct Network {
     /// In the order of `Part`.
-    parts: [Option<Layer>; 3],
+    pub parts: [Option<Layer>; 3],
     /// A network with all three parts has a joint one.
     pub strategy: Strategy,
     pub input: FieldShape,
@@ -70,9 +74,9 @@ pub struct Network {
     pub fields: usize,
     pub parameters: Arc<[Parameter]>,
     /// The context starts with a mask for each field, at the input's resolution.
-    masked: bool,
+    pub masked: bool,
     /// The cells in a latent cell, along each axis.
-    factors: Vec<usize>,
+    pub factors: Vec<usize>,
     /// Values per sample that a training pass keeps.
     pub activations: f64,
     /// The most of those in one field.
@@ -128,8 +132,7 @@ impl Network {
     /// From a state to the next, or to itself.
     pub fn forward(&self, weights: &Weights, x: Field) -> Field {
         let given = (self.input.context > 0).then(|| context::split(x.clone(), self.input.context).1);
-        let y =
-            [Part::Encoder, Part::Stepper, Part::Decoder].into_iter().fold(x, |x, part| self.part(part, weights, x));
+        let y = Part::ALL.into_iter().fold(x, |x, part| self.part(part, weights, x));
         let Some(given) = given else { return y };
         let own = y.narrow(4, 0, self.input.channels - self.input.context);
         // Missing cells go back to what they were in the input.

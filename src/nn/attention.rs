@@ -6,14 +6,14 @@ use super::weights::Init;
 use super::{Builder, ConvSpec, Layer, Weights};
 use crate::ops::{Activation, Field, matmul};
 
-pub(super) const HEADS: usize = 8;
-pub(super) const HEAD_WIDTH: usize = 64;
+pub const HEADS: usize = 8;
+pub const HEAD_WIDTH: usize = 64;
 
 pub struct Attention {
-    position: Layer,
-    norm: Layer,
-    to_qkv: Layer,
-    to_output: Layer,
+    pub position: Layer,
+    pub norm: Layer,
+    pub to_qkv: Layer,
+    pub to_output: Layer,
 }
 
 impl Builder {

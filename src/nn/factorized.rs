@@ -8,19 +8,19 @@ use crate::ops::Activation::{Gelu, Identity};
 use crate::ops::{self, Field, matmul};
 
 /// Of an axis's queries and keys, and of what they are made from.
-const KERNEL_WIDTH: usize = 128;
+pub const KERNEL_WIDTH: usize = 128;
 const SUMMARY_WIDTH: usize = 64;
 /// An axis runs from 0 to this, and its waves slow down by this much from first to last.
 const LAST_POSITION: f64 = 64.0;
 const WAVE_RANGE: f64 = 10_000.0;
 
 pub struct FactorizedAttention {
-    norm: Layer,
-    to_values: Layer,
-    to_summary: Layer,
+    pub norm: Layer,
+    pub to_values: Layer,
+    pub to_summary: Layer,
     /// For each axis of the grid, from the mean over the others to queries and keys.
-    to_kernels: Vec<Layer>,
-    to_output: Layer,
+    pub to_kernels: Vec<Layer>,
+    pub to_output: Layer,
 }
 
 impl Builder {
@@ -87,15 +87,19 @@ impl FactorizedAttention {
 /// Turns each pair of channels, half the width apart, of `[batch, place, head, channel]` by an angle that grows with the place.
 fn rotate(x: Tensor<4>) -> Tensor<4> {
     let (len, half) = (x.dims()[1], KERNEL_WIDTH / 2);
-    let table = |wave: fn(f64, bool) -> f64| {
-        let entry = |index: usize| {
-            let position = LAST_POSITION * (index / KERNEL_WIDTH) as f64 / (len - 1).max(1) as f64;
-            wave(position * WAVE_RANGE.powf(-((index % half) as f64) / half as f64), index % KERNEL_WIDTH < half) as f32
-        };
-        ops::constant((0..len * KERNEL_WIDTH).map(entry).collect(), [1, len, 1, KERNEL_WIDTH], x.dtype(), &x.device())
-    };
-    let (cosines, sines) =
-        (table(|angle, _| angle.cos()), table(|angle, first| if first { -angle.sin() } else { angle.sin() }));
+    let [cosines, sines] =
+        rotations(len).map(|table| ops::constant(table, [1, len, 1, KERNEL_WIDTH], x.dtype(), &x.device()));
     let partners = Tensor::cat(vec![x.clone().narrow(3, half, half), x.clone().narrow(3, 0, half)], 3);
     x * cosines + partners * sines
+}
+
+/// What a channel and its partner are multiplied by, as `[place, channel]`.
+pub fn rotations(len: usize) -> [Vec<f32>; 2] {
+    let half = KERNEL_WIDTH / 2;
+    let entry = |index: usize| {
+        let position = LAST_POSITION * (index / KERNEL_WIDTH) as f64 / (len - 1).max(1) as f64;
+        let (sine, cosine) = (position * WAVE_RANGE.powf(-((index % half) as f64) / half as f64)).sin_cos();
+        (cosine as f32, if index % KERNEL_WIDTH < half { -sine } else { sine } as f32)
+    };
+    (0..len * KERNEL_WIDTH).map(entry).unzip().into()
 }

@@ -9,20 +9,19 @@ mod weights;
 use burn::Tensor;
 use burn::tensor::DType;
 
+pub use attention::{Attention, HEAD_WIDTH, HEADS};
 pub use builder::{Builder, ConvSpec};
+pub use factorized::{FactorizedAttention, KERNEL_WIDTH, rotations};
 pub use resize::{block_means, resize};
-pub use weights::{Parameter, Weights};
+pub use weights::{Parameter, ParameterId, Weights};
 
-use self::attention::Attention;
-use self::factorized::FactorizedAttention;
-use self::weights::ParameterId;
 use crate::grid::{Boundary, Grid, unravel};
 use crate::ops::{self, Activation, ConvAxis, Convolution, Field, GroupNorm};
 
 pub struct Conv {
-    weight: ParameterId,
-    bias: Option<ParameterId>,
-    axes: [ConvAxis; 3],
+    pub weight: ParameterId,
+    pub bias: Option<ParameterId>,
+    pub axes: [ConvAxis; 3],
 }
 
 pub enum Layer {
@@ -153,12 +152,14 @@ impl Layer {
     }
 }
 
+/// Each cell's position, from 0 to 1, on the last `dims` axes.
+pub fn coordinates(extent: [usize; 3], dims: usize) -> Vec<f32> {
+    let cells = (0..extent.iter().product()).map(|cell| unravel(cell, extent));
+    cells.flat_map(|cell| (3 - dims..3).map(move |axis| cell[axis] as f32 / extent[axis] as f32)).collect()
+}
+
 fn with_coordinates(x: Field, dims: usize) -> Field {
     let [batch, nx, ny, nz, _] = x.dims();
-    let extent = [nx, ny, nz];
-    let cells = (0..nx * ny * nz).map(|cell| unravel(cell, extent));
-    let positions = cells.flat_map(|cell| (3 - dims..3).map(move |axis| cell[axis] as f32 / extent[axis] as f32));
-    let coordinates =
-        ops::constant(positions.collect(), [1, nx, ny, nz, dims], x.dtype(), &x.device()).repeat_dim(0, batch);
-    Tensor::cat(vec![x, coordinates], 4)
+    let positions = ops::constant(coordinates([nx, ny, nz], dims), [1, nx, ny, nz, dims], x.dtype(), &x.device());
+    Tensor::cat(vec![x, positions.repeat_dim(0, batch)], 4)
 }

@@ -14,7 +14,7 @@ use crate::random;
 use crate::run::Array;
 
 #[derive(Clone, Copy)]
-pub struct ParameterId(pub(super) usize);
+pub struct ParameterId(pub usize);
 
 #[derive(Clone, Copy)]
 pub(super) enum Init {

@@ -29,12 +29,12 @@ impl ConvAxis {
     }
 
     /// How far the kernel extends to either side.
-    pub(super) fn reach(&self) -> isize {
+    pub fn reach(&self) -> isize {
         (self.dilation * (self.kernel / 2)) as isize
     }
 
     /// The input cell behind a position on the upsampled axis.
-    pub(super) fn source(&self, position: isize, input_len: usize) -> Option<usize> {
+    pub fn source(&self, position: isize, input_len: usize) -> Option<usize> {
         Some(self.boundary.cell(position, input_len * self.upsample)? / self.upsample)
     }
 }

@@ -31,14 +31,14 @@ pub use conv::{ConvAxis, Convolution, conv};
 pub use cpu::release_idle_buffers;
 pub use fold::fold;
 pub use loss::loss;
-pub use norm::{Activation, GroupNorm, norm_act};
+pub use norm::{Activation, EPSILON, GroupNorm, norm_act};
 pub use optimiser::{Optimiser, Tally};
 pub use replay::{Inputs, Replay, iterate};
-pub use spectral::{kept_modes, spectral_conv};
+pub use spectral::{Pass, kept_modes, passes, spectral_conv};
 pub use store::{Format, Store, Weight};
 pub use table::{Gather, Table};
 pub use update::{Rule, UpdateSettings};
-pub use warp::{HEAD, warp};
+pub use warp::{HEAD, Heads, REACH, warp};
 
 /// Returns `$result` from the enclosing function if `$device` is a GPU.
 macro_rules! on_gpu {

@@ -8,7 +8,7 @@ use burn::tensor::activation::sigmoid;
 use super::{Field, Store, Weight, cpu, on_gpu, plus};
 
 /// Added to the variance.
-pub(super) const EPSILON: f32 = 1e-5;
+pub const EPSILON: f32 = 1e-5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Activation {

@@ -4,7 +4,8 @@ use burn::Tensor;
 
 use super::store::Training;
 use super::update::Segment;
-use super::{Field, Format, Rule, Store, UpdateSettings, cpu, values};
+use super::{Field, Format, Rule, Store, UpdateSettings, cpu, on_gpu, values};
+use crate::ranks;
 
 /// What the steps since the last look came to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,6 +27,16 @@ enum Status {
     Cpu(std::cell::Cell<Tally>),
     #[cfg(feature = "gpu")]
     Gpu(Box<super::gpu::Updater>),
+}
+
+/// A GPU's goes through the host, so that MPI need not know of GPUs.
+fn sum_over_ranks(gradient: &mut Tensor<1>) {
+    on_gpu!(gradient.device(), {
+        let mut sums = values(gradient.clone());
+        ranks::sum(&mut sums);
+        gpu::overwrite(gradient, 0, sums)
+    });
+    cpu::edit(gradient, ranks::sum);
 }
 
 impl Optimiser {
@@ -68,6 +79,9 @@ impl Optimiser {
     /// Changes `store` in place. On a GPU its clones change with it.
     pub fn step(&mut self, store: &mut Store, settings: &UpdateSettings) {
         store.prepared = Default::default();
+        if ranks::place().count > 1 {
+            sum_over_ranks(&mut self.training.gradient());
+        }
         let [first, second] = self.moments.each_mut().map(|moment| &mut moment.values);
         let tensors: [&mut Tensor<1>; 4] = [&mut self.training.gradient(), &mut store.values, first, second];
         match &mut self.status {

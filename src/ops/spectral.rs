@@ -21,7 +21,7 @@ pub fn spectral_conv(x: Field, weight: Weight<3>, modes: [usize; 3], residual: O
 
 /// The DFT of one axis as a real `[rows, cols]` matrix, scaled so that its transpose is the inverse.
 #[derive(Debug)]
-pub(super) struct Pass {
+pub struct Pass {
     pub matrix: Vec<f32>,
     pub rows: usize,
     pub cols: usize,
@@ -34,7 +34,7 @@ pub(super) struct Pass {
 /// The passes that take a sample `[x, y, z, c]` to `[re/im, kx, ky, kz, c]`, last axis first.
 ///
 /// Each leaves re/im in front of its modes, where the next contracts it together with its own axis.
-pub(super) fn passes(extent: [usize; 3], modes: [usize; 3]) -> Vec<Pass> {
+pub fn passes(extent: [usize; 3], modes: [usize; 3]) -> Vec<Pass> {
     let kept = kept_modes(extent, modes);
     let axes = (0..3).rev().filter(|&axis| axis == 2 || extent[axis] > 1);
     axes.map(|axis| {

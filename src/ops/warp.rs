@@ -12,7 +12,7 @@ pub const REACH: usize = 8;
 
 /// A batch of fields whose channels are `HEAD` values for each head, and then each head's displacement on each axis.
 #[derive(Clone, Debug)]
-pub(super) struct Heads {
+pub struct Heads {
     pub shape: [usize; 5],
     pub boundary: Vec<Boundary>,
 }

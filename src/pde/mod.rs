@@ -18,7 +18,7 @@ use crate::config::{self, Config, Drawn, Generate, Late, Problem, Symmetries};
 use crate::data::{Container, Dataset, Description, Header, Labels, Layout, SMOKE_FIELDS, Writer, transposed};
 use crate::grid::{Boundary, Grid};
 use crate::progress::{Interrupted, Progress};
-use crate::{memory, random};
+use crate::{memory, random, ranks};
 
 /// Trajectories are written in order, so that a file can be resumed. This many per thread are solved in between.
 const ROUND_PER_THREAD: usize = 8;
@@ -156,31 +156,49 @@ impl Simulation {
         );
         let header =
             Header { shape: self.shape(), description: self.description.clone(), labels: Labels::plain(&self.layout) };
-        let (writer, cells) = (Writer::create(path, &header, true)?, self.layout.grid.cells());
+        let writer = ranks::leads().then(|| Writer::create(path, &header, true)).transpose()?;
         let round = (ROUND_PER_THREAD * rayon::current_num_threads()).min(ROUND_BYTES / trajectory_bytes).max(1);
-        let done = writer.done;
-        progress.begin("generate", done as f64 / trajectories as f64);
+        let [done, round] = ranks::all([writer.as_ref().map_or(0, |writer| writer.done), round])[0];
         runs.retain(|run| run.first + run.pieces > done);
-        for runs in runs.chunks(round) {
+        progress.begin("generate", done as f64 / trajectories as f64);
+        for runs in runs.chunks(round * ranks::place().count) {
             let last = runs.iter().fold(0, |_, run| run.first + run.pieces);
-            let solved: Vec<_> = runs.par_iter().with_max_len(1).map(|&run| self.solve(run, progress)).collect();
-            for (&Run { first: index, .. }, solution) in runs.iter().zip(solved) {
-                match solution {
-                    Ok(solution) => {
-                        (index * frames..).zip(solution).filter(|(place, _)| place / frames >= done).try_for_each(
-                            |(place, frame)| writer.write(place / frames, place % frames, &transposed(&frame, cells)),
-                        )?
-                    }
-                    Err(error) if error.is::<Interrupted>() => return Err(error),
-                    Err(error) => {
-                        writer.discard();
-                        return Err(error.context(format!("trajectory {index}")));
-                    }
+            let solutions = match self.solve_together(runs, progress) {
+                Ok(solutions) => solutions,
+                Err(error) => {
+                    // What fails once would fail again.
+                    writer.filter(|_| !error.is::<Interrupted>()).into_iter().for_each(Writer::discard);
+                    return Err(error);
+                }
+            };
+            if let Some(writer) = &writer {
+                let solved = solutions.iter().flat_map(|solution| solution.chunks(self.layout.frame_len()));
+                for (place, frame) in (runs[0].first * frames..).zip(solved).filter(|(place, _)| place / frames >= done)
+                {
+                    writer.write(place / frames, place % frames, &transposed(frame, self.layout.grid.cells()))?;
                 }
             }
             progress.advance(last as f64 / trajectories as f64, &format!("{last} of {trajectories} trajectories"));
         }
-        writer.finish(true)
+        ranks::lead(|| writer.into_iter().try_for_each(|writer| writer.finish(true)))
+    }
+
+    /// The ranks take the runs in turn, and the leader gets them all.
+    fn solve_together(&self, runs: &[Run], progress: &dyn Progress) -> Result<Vec<Vec<f32>>> {
+        let (place, piece_len) = (ranks::place(), self.settings.frames * self.layout.frame_len());
+        let solved =
+            runs.par_iter().enumerate().with_max_len(1).map(|(turn, &run)| match turn % place.count == place.rank {
+                true => self.solve(run, progress).map_err(|error| {
+                    if error.is::<Interrupted>() { error } else { error.context(format!("trajectory {}", run.first)) }
+                }),
+                false => Ok(Vec::new()),
+            });
+        let solved = solved.collect::<Vec<_>>().into_iter().zip(runs).enumerate();
+        solved
+            .map(|(turn, (frames, run))| {
+                Ok(ranks::to_leader(turn % place.count, frames?.concat(), run.pieces * piece_len))
+            })
+            .collect()
     }
 
     fn solve(&self, Run { first: index, pieces }: Run, progress: &dyn Progress) -> Result<Vec<Vec<f32>>> {

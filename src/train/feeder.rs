@@ -1,6 +1,7 @@
 //! Draws batches: on the host, or on a GPU that has room for all the samples.
 
 use anyhow::Result;
+use rand::RngExt;
 
 use super::samples::{Pick, Samples};
 use crate::config::Train;
@@ -8,7 +9,8 @@ use crate::device::Chosen;
 use crate::model::FieldShape;
 use crate::ops::{Gather, Inputs, Table};
 use crate::progress::Progress;
-use crate::random::{Random, noise};
+use crate::random::{Random, generator, noise};
+use crate::ranks;
 
 /// Values that are read at a time for the GPU's copy.
 const UPLOAD_LEN: usize = 1 << 24;
@@ -49,21 +51,26 @@ impl<'a> Feeder<'a> {
     pub fn draw(&self, random: &mut Random) -> Result<Vec<Inputs>> {
         let ahead = self.offsets[self.offsets.len() - 1];
         let picks: Vec<Pick> = (0..self.settings.batch).map(|_| self.samples.pick(ahead, random)).collect();
-        let pass = |picks: &[Pick]| match &self.table {
-            Some(table) => Ok(table.select(picks.iter().map(|pick| self.gather(pick)).collect(), &self.offsets)),
-            None => self.read(picks, random).map(Inputs::Values),
+        let (seed, own) = (random.random(), ranks::share_of(picks.len()));
+        let size = own.len() / self.passes;
+        let pass = |first: usize| match &self.table {
+            Some(table) => {
+                Ok(table.select(picks[first..][..size].iter().map(|pick| self.gather(pick)).collect(), &self.offsets))
+            }
+            None => self.read(&picks[first..][..size], seed, first).map(Inputs::Values),
         };
-        picks.chunks(picks.len() / self.passes).map(pass).collect()
+        own.step_by(size).map(pass).collect()
     }
 
-    fn read(&self, picks: &[Pick], random: &mut Random) -> Result<Vec<Vec<f32>>> {
+    /// Each sample's noise follows from `seed` and its place in the batch, however that is cut up.
+    fn read(&self, picks: &[Pick], seed: u64, first: usize) -> Result<Vec<Vec<f32>>> {
         let mut window: Vec<Vec<f32>> = Vec::new();
         for &offset in &self.offsets {
             let later: Vec<_> = picks.iter().map(|&pick| Pick { frame: pick.frame + offset, ..pick }).collect();
             window.push(if offset < window.len() { window[offset].clone() } else { self.samples.read(&later)? });
         }
         if self.settings.noise > 0.0 {
-            let noise = noise(random, window[0].len());
+            let noise = (first..).flat_map(|sample| noise(&mut generator(seed, "noise", sample), self.shape.values()));
             let FieldShape { channels, context, .. } = self.shape;
             let own =
                 window[0].iter_mut().zip(noise).enumerate().filter(|(index, _)| index % channels < channels - context);
@@ -91,14 +98,12 @@ impl<'a> Feeder<'a> {
 
 #[cfg(test)]
 mod tests {
-    use rand::RngExt;
-
     use super::*;
     use crate::config::Symmetries;
     use crate::data::{Layout, Normalisation, SMOKE_FIELDS, SymmetryGroup};
     use crate::grid::{Boundary, Grid};
     use crate::ops::{self, Replay};
-    use crate::random::generator;
+
     use crate::testing::{Quiet, assert_close, gpu};
 
     struct Noise(Layout, Normalisation);

@@ -17,6 +17,7 @@ use crate::model::{Model, Network, Part};
 use crate::ops;
 use crate::progress::Progress;
 use crate::random::{self, Random};
+use crate::ranks;
 use crate::spool::Spool;
 
 /// Under a budget in minutes, no further copy is cached once this share of it is gone.
@@ -54,7 +55,7 @@ impl Latents {
         let (mut copies, mut moments) = (0, Vec::new());
         let has_time =
             || settings.minutes.is_none_or(|minutes| started.elapsed().as_secs_f64() <= CACHING_SHARE * 60.0 * minutes);
-        while copies == 0 || (copies < wanted && has_time()) {
+        while copies == 0 || (copies < wanted && ranks::agree(has_time())) {
             let mut random = random::generator(config.seed, "copies", copies);
             let symmetries = numbering.clips.iter().flat_map(|clip| {
                 let symmetry = if copies == 0 { Symmetry::IDENTITY } else { frames.symmetries.draw(&mut random) };
@@ -78,7 +79,10 @@ impl Latents {
             copies += 1;
         }
         Ok(Self {
-            normalisation: Normalisation::with_relative_scales(&Moments::pooled(&moments.iter().collect::<Vec<_>>()), &relative_scales(autoencoder, config)),
+            normalisation: Normalisation::with_relative_scales(
+                &Moments::pooled(&moments.iter().collect::<Vec<_>>()),
+                &relative_scales(autoencoder, config),
+            ),
             file,
             latent_len,
             copies,
@@ -99,9 +103,11 @@ fn relative_scales(autoencoder: &Model, config: &Config) -> Vec<f64> {
     let noise = random::noise(&mut random::generator(config.seed, "latent scales", 0), samples * input.values());
     let answer = ops::values(autoencoder.part(Part::Encoder, input.field(noise, &autoencoder.device())));
     let deviations = Normalisation::of(&Moments::of(&answer, latent.channels)).deviation;
-    let typical = |channels: &[f64]| (channels.iter().map(|deviation| deviation * deviation).sum::<f64>() / channels.len() as f64).sqrt();
-    
-    let learned = typical(&deviations[*fields..own]) / typical(&deviations[..*fields]) ;
+    let typical = |channels: &[f64]| {
+        (channels.iter().map(|deviation| deviation * deviation).sum::<f64>() / channels.len() as f64).sqrt()
+    };
+
+    let learned = typical(&deviations[*fields..own]) / typical(&deviations[..*fields]);
     (0..own).map(|channel| if channel < *fields { 1.0 } else { learned }).collect()
 }
 

@@ -1,6 +1,6 @@
 //! One optimiser step: the loss and its gradient, on a batch in one pass or several, and the update.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::large_scales::LargeScales;
 use super::objective;
@@ -10,6 +10,7 @@ use crate::model::{Model, Network};
 use crate::nn::{Parameter, Weights};
 use crate::ops::{Field, Inputs, Optimiser, Replay, Rule, Tally, UpdateSettings};
 use crate::progress::Progress;
+use crate::ranks;
 use crate::run::Array;
 
 /// With the buffers of reading and of validation.
@@ -27,13 +28,14 @@ pub struct Learner {
     replay: Replay,
 }
 
-/// The most samples, of those that divide the batch, that one pass has room for.
+/// The most samples, of those that divide this rank's share of the batch, that one pass has room for.
 fn micro_batch(network: &Network, settings: &Train, device: &Chosen) -> usize {
     let fitting = settings.micro_batch.unwrap_or_else(|| {
         let kept = network.activations * objective::passes_kept(network, settings) as f64;
         device.samples_fitting(network.parameter_count(), kept, network.widest)
     });
-    (1..=fitting.min(settings.batch)).rev().find(|&samples| settings.batch.is_multiple_of(samples)).unwrap_or(1)
+    let own = ranks::share_of(settings.batch).len();
+    (1..=fitting.min(own)).rev().find(|&samples| own.is_multiple_of(samples)).unwrap_or(1)
 }
 
 /// In bytes, roughly: the weights with their gradient and averages, the copies that saving takes, and one pass.
@@ -46,6 +48,11 @@ pub fn memory_needed(network: &Network, settings: &Train, device: &Chosen) -> u6
 impl Learner {
     /// With the running averages of a checkpoint's `arrays`, if there are any.
     pub fn new(model: Model, settings: &Train, device: &Chosen, arrays: Option<&[Array]>) -> Result<Self> {
+        let (batch, count) = (settings.batch, ranks::place().count);
+        ensure!(
+            batch >= count,
+            "a batch of {batch} cannot be shared among {count} ranks; raise the stage's train.batch, or start fewer"
+        );
         let rule = |parameter: &Parameter| match parameter.shape[..] {
             [taps, inputs, outputs] if parameter.inner && settings.optimizer == Optimizer::Muon => {
                 Rule::Muon { inputs: taps * inputs, outputs }
@@ -64,7 +71,7 @@ impl Learner {
         let samples = micro_batch(&model.network, settings, device);
         Ok(Self {
             optimiser: Optimiser::new(&model.weights.store, &rules, device.format, moments),
-            passes: settings.batch / samples,
+            passes: ranks::share_of(settings.batch).len() / samples,
             replay: Replay::new(model.network.input.batch(samples), &device.device),
             settings: settings.clone(),
             filter: (settings.large_scales > 0.0).then(|| LargeScales::new(&model.network, &device.device)),
@@ -116,9 +123,14 @@ impl Learner {
         self.optimiser.step(&mut self.model.weights.store, &settings);
     }
 
-    /// Waits for the device.
+    /// Of all ranks. Waits for the device.
     pub fn take_tally(&mut self) -> Tally {
-        self.optimiser.take_tally()
+        let Tally { loss, diverged } = self.optimiser.take_tally();
+        let all = ranks::all([loss, diverged.unwrap_or(0) as f64]);
+        Tally {
+            loss: all.iter().map(|[loss, _]| loss).sum(),
+            diverged: all.iter().map(|&[_, step]| step as usize).filter(|&step| step > 0).min(),
+        }
     }
 
     /// The weights and the running averages.

@@ -8,7 +8,7 @@ mod learner;
 mod objective;
 mod samples;
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 
@@ -24,7 +24,7 @@ use crate::model::Model;
 use crate::nn::{Parameter, Weights};
 use crate::progress::{Interrupted, Progress};
 use crate::run::{Array, History, LogRow, Record, RunFolder, Saved, State};
-use crate::{ops, random};
+use crate::{ops, random, ranks};
 
 /// Validations, each with a checkpoint, and rows of the log, over a whole budget.
 const VALIDATIONS: f64 = 10.0;
@@ -33,7 +33,8 @@ const LOG_ROWS: f64 = 200.0;
 const VALIDATION_SHARE: f64 = 0.05;
 /// Between rows of the log the loss is read this often, since reading it makes a GPU wait.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-const CHECKPOINT_SECONDS: u64 = 300;
+/// With the time that a look and a save take, that stays under five minutes.
+const CHECKPOINT_SECONDS: u64 = 280;
 /// The share of the budget for which the linear schedule stays level.
 const HOLD: f64 = 0.2;
 const BEST: &str = "best.";
@@ -47,23 +48,35 @@ pub struct Task<'a> {
     pub samples: &'a dyn Samples,
     /// The error on the validation split.
     pub validate: &'a dyn Fn(&Model) -> Result<f64>,
+    /// Fails if the data is no longer what training began on.
+    pub check_data: &'a dyn Fn() -> Result<()>,
     /// When this process began the stage, preparation included.
     pub started: Instant,
 }
 
-/// Trains to the end of the budget, from `checkpoint` if there is one, and returns the weights that validated best.
+/// Trains to the end of the budget, and returns the weights that validated best. It goes on from a `checkpoint`, and
+/// spends a new budget on one that is finished.
 pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress: &dyn Progress) -> Result<Saved> {
-    let Task { stage, mut record, mut model, device, samples, validate, mut started } = task;
+    let Task { stage, mut record, mut model, device, samples, validate, check_data, mut started } = task;
     let (settings, seed) = (record.config.train(stage).clone(), record.config.seed);
     let (mut best, mut arrays) = (None, None);
     if let Some(saved) = checkpoint {
         let parameters = &model.network.parameters;
         model.weights = Weights::from_arrays(parameters, &saved.arrays, &device.device)?;
-        let load = |parameter: &Parameter| Ok(parameter.array("", parameter.find(&saved.arrays, BEST)?));
+        let further = saved.record.history.progress >= 1.0;
+        let load = |parameter: &Parameter| {
+            Ok(parameter.array("", parameter.find(&saved.arrays, if further { "" } else { BEST })?))
+        };
         let load_best = |_| parameters.iter().map(load).collect::<Result<Vec<_>>>();
         best = saved.record.history.best_validation.map(load_best).transpose()?;
-        (record.history, arrays) = (saved.record.history, Some(saved.arrays));
-        progress.note(&format!("Resuming the {stage} at step {}.", record.history.steps));
+        (record.history, arrays) = (saved.record.history, (!further).then_some(saved.arrays));
+        let history = &mut record.history;
+        if further {
+            (history.earlier_steps, history.earlier_seconds, history.progress) = (history.steps, history.seconds, 0.0);
+        }
+        progress.note(&format!("Resuming the {stage} at step {}.", history.steps));
+    } else {
+        record.history.began = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
     }
     let mut learner = Learner::new(model, &settings, device, arrays.take().as_deref())?;
     if learner.passes > 1 {
@@ -84,25 +97,31 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
     let (mut looked_at, mut saved_at) = (Instant::now(), Instant::now());
     while record.history.progress < 1.0 {
         let (before, history) = (record.history.progress, &mut record.history);
-        let rate = rate_factor(&settings, history.steps, before);
+        let rate = rate_factor(&settings, history.steps - history.earlier_steps, before);
         history.steps += 1;
-        batch = rayon::join(|| learner.step(batch, history.steps, rate), || draw(history.steps)).1?;
-        history.progress = budget.spent(history.steps);
+        batch =
+            rayon::join(|| learner.step(batch, history.steps - history.earlier_steps, rate), || draw(history.steps))
+                .1?;
+        // The leader's clock counts, and any rank's request to stop.
+        let [look, stop] = [looked_at.elapsed() >= LOOK_INTERVAL, progress.stop_requested()].map(f64::from);
+        let states = ranks::all([budget.spent(history.steps), look, stop]);
+        history.progress = states[0][0];
 
-        let (finished, now, stop) = (history.progress >= 1.0, history.progress, progress.stop_requested());
+        let (finished, now, stop) =
+            (history.progress >= 1.0, history.progress, states.iter().any(|state| state[2] > 0.0));
         let passed = |marks: f64| (now * marks).floor() > (before * marks).floor();
-        if !(finished || stop || passed(LOG_ROWS) || passed(VALIDATIONS) || looked_at.elapsed() >= LOOK_INTERVAL) {
+        if !(finished || stop || passed(LOG_ROWS) || passed(VALIDATIONS) || states[0][1] > 0.0) {
             continue;
         }
         let tally = learner.take_tally();
         if let Some(step) = tally.diverged {
-            bail!(diverged(stage, &settings, "loss", step));
+            bail!(diverged(stage, &settings, "loss", history.earlier_steps + step));
         }
         (loss_sum, looked_at) = (loss_sum + tally.loss, Instant::now());
 
         let affordable = settings.minutes.is_none() || validating <= VALIDATION_SHARE * started.elapsed().as_secs_f64();
         let mut validation = None;
-        if finished || (passed(VALIDATIONS) && affordable) {
+        if finished || (passed(VALIDATIONS) && ranks::agree(affordable)) {
             validation = Some(validate(&learner.model)?).filter(|error| error.is_finite());
             if validation.is_some_and(|error| history.best_validation.is_none_or(|best| error <= best)) {
                 (history.best_validation, best) = (validation, Some(learner.model.weights.to_arrays()));
@@ -125,7 +144,10 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
             (loss_sum, logged_steps) = (0.0, history.steps);
         }
 
-        if !finished && (stop || passed(VALIDATIONS) || saved_at.elapsed().as_secs() >= CHECKPOINT_SECONDS) {
+        if !finished
+            && (stop || passed(VALIDATIONS) || ranks::agree(saved_at.elapsed().as_secs() >= CHECKPOINT_SECONDS))
+        {
+            check_data()?;
             // Saving takes several copies of the weights, for which this makes room.
             ops::release_idle_buffers();
             let renamed = |array: &Array| Array { name: format!("{BEST}{}", array.name), ..array.clone() };
@@ -137,6 +159,7 @@ pub fn train(task: Task, checkpoint: Option<Saved>, folder: &RunFolder, progress
             }
         }
     }
+    check_data()?;
     let Some(arrays) = best else { bail!(diverged(stage, &settings, "validation error", record.history.steps)) };
     Ok(Saved { record, arrays })
 }
@@ -155,7 +178,8 @@ fn diverged(stage: Stage, settings: &Train, what: &str, step: usize) -> String {
 
 /// Turns steps or time into the share of the budget that is spent.
 struct Budget {
-    steps: Option<usize>,
+    /// The first and the last.
+    steps: Option<[usize; 2]>,
     total_seconds: f64,
     started: Instant,
     earlier_seconds: f64,
@@ -167,8 +191,8 @@ impl Budget {
     fn new(settings: &Train, history: &History, started: Instant) -> Self {
         let first = (history.seconds + started.elapsed().as_secs_f64(), history.progress);
         Self {
-            steps: settings.steps,
-            total_seconds: 60.0 * settings.minutes.unwrap_or(0.0),
+            steps: settings.steps.map(|steps| [history.earlier_steps, history.earlier_steps + steps]),
+            total_seconds: history.earlier_seconds + 60.0 * settings.minutes.unwrap_or(0.0),
             started,
             earlier_seconds: history.seconds,
             first,
@@ -182,7 +206,7 @@ impl Budget {
     fn spent(&self, steps: usize) -> f64 {
         let (now, (seconds, share)) = (self.seconds(), self.first);
         match self.steps {
-            Some(total) => steps as f64 / total as f64,
+            Some([first, last]) => (steps - first) as f64 / (last - first) as f64,
             None if now >= self.total_seconds => 1.0,
             None => share + (1.0 - share) * (now - seconds) / (self.total_seconds - seconds),
         }

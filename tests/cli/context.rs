@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Sandbox, WAVES, array, relative_error, score, wave};
+use crate::support::{Sandbox, WAVES, array, fixture, relative_error, score, wave};
 
 const LONGER: &str = "--set autoencoder.train.steps=120 --set propagator.train.steps=250 --set fno.train.steps=250";
 
@@ -52,7 +52,7 @@ fn odd_frames_are_named_and_no_step_crosses_a_missing_one() {
     );
 
     // A day's file is lost.
-    sandbox.copy_in("formats/daily", "daily");
+    sandbox.copy(&fixture("formats/daily"), "daily");
     for name in ["daily/u_2.nc", "daily/v_2.nc"] {
         std::fs::remove_file(sandbox.path(name)).unwrap();
     }

@@ -16,7 +16,7 @@ fn devices_lists_the_cpu_and_checks_its_kernels() {
         let checks =
             checked["devices"][0]["checks"].as_array().unwrap().iter().filter(|check| check["format"] == format);
         let errors: Vec<f64> = checks.map(|check| check["error"].as_f64().unwrap()).collect();
-        assert!(errors.len() == 9 && range.contains(&errors.iter().copied().fold(0.0, f64::max)), "{errors:?}");
+        assert!(errors.len() == 10 && range.contains(&errors.iter().copied().fold(0.0, f64::max)), "{errors:?}");
     }
 }
 
@@ -69,7 +69,7 @@ mod gpu {
     fn every_kernel_matches_its_definition_with_and_without_matrix_units() {
         let checked = Sandbox::new().json(&format!("devices --check --set device={}", gpu()));
         println!("{checked}");
-        assert_eq!(checked["devices"][0]["checks"].as_array().unwrap().len(), 18);
+        assert_eq!(checked["devices"][0]["checks"].as_array().unwrap().len(), 20);
     }
 
     #[test]
@@ -130,9 +130,7 @@ mod gpu {
         sandbox.text(&train("whole", "cpu"));
         for (run, first, second) in [("there", "cpu", &*gpu), ("back", &*gpu, "cpu")] {
             let mut child = sandbox.command(&train(run, first)).spawn().unwrap();
-            while !sandbox.path(&format!("{run}/fno/checkpoint.safetensors")).exists() {
-                assert!(child.try_wait().unwrap().is_none());
-            }
+            sandbox.wait_for(&format!("{run}/fno/checkpoint.safetensors"), &mut child);
             child.kill().and_then(|()| child.wait()).unwrap();
             let (status, _, log) = sandbox.attempt(&train(run, second));
             assert!(status == Some(0) && log.contains("Resuming"), "{log}");

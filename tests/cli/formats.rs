@@ -96,7 +96,7 @@ fn a_source_whose_frames_lie_apart_trains_the_same_weights() {
 #[test]
 fn a_rollout_keeps_the_names_the_times_and_the_holes_of_its_source() {
     let sandbox = Sandbox::new();
-    sandbox.copy_in("formats/xarray3.zarr", "in.zarr");
+    sandbox.copy(&fixture("formats/xarray3.zarr"), "in.zarr");
     let shape = [6, 5, 2, 5, 6];
     sandbox.save("train.npy", &shape, &array(shape, |[n, t, c, x, y]| wave([n, t, x, y, c])));
     sandbox.text("run train.npy --set data.axes=ntcxy --set autoencoder.train.steps=2 --set propagator.train.steps=2");
@@ -123,7 +123,7 @@ fn a_rollout_keeps_the_names_the_times_and_the_holes_of_its_source() {
     let values = &frame[frame.windows(3).position(|bytes| bytes == b">\n_").unwrap() + 11..][..4 * 30];
     assert!(same(&bytemuck::pod_collect_to_vec(values), &predicted[..30], 0.0));
 
-    sandbox.copy_in("formats/daily", "daily");
+    sandbox.copy(&fixture("formats/daily"), "daily");
     let before = sandbox.json("inspect daily");
     sandbox.text("rollout runs/train --input daily --steps 2 --output daily/next.nc");
     assert_eq!(sandbox.json("inspect daily"), before, "a prediction is not more data");

@@ -6,8 +6,13 @@ mod context;
 mod devices;
 mod formats;
 mod generate;
+#[cfg(unix)]
+mod mutations;
 mod own_data;
 mod pipeline;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod resume;
 mod smoke;
 mod support;
+mod trust;

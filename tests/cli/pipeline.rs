@@ -1,4 +1,4 @@
-use crate::support::{Sandbox, fixture, load, relative_error, score};
+use crate::support::{Sandbox, fixture, relative_error, score};
 
 #[test]
 fn run_learns_the_flow_and_reports_it() {
@@ -101,7 +101,7 @@ fn the_fno_gets_the_time_that_both_stages_took() {
 #[test]
 fn config_prints_a_file_that_means_the_same() {
     let sandbox = Sandbox::new();
-    for preset in ["ns2d-quick", "ns2d-paper"] {
+    for preset in ["ns2d-quick", "ns2d", "ns2d-paper"] {
         sandbox.write("printed.toml", sandbox.text(&format!("config {preset}")));
         assert_eq!(sandbox.json("config printed.toml"), sandbox.json(&format!("config {preset}")));
     }
@@ -109,6 +109,10 @@ fn config_prints_a_file_that_means_the_same() {
     assert!(train["steps"] == 100_000 && train["minutes"].is_null());
     let train = &sandbox.json("config ns2d-paper --set fno.train.minutes=2")["fno"]["train"];
     assert!(train["minutes"] == 2.0 && train["steps"].is_null());
+
+    let shared = sandbox.json("config ns2d-paper --set minutes=16 --set propagator.train.batch=3");
+    let budgets = ["autoencoder", "propagator"].map(|stage| &shared[stage]["train"]);
+    assert!(budgets[0]["minutes"] == 2.0 && budgets[1]["minutes"] == 14.0 && budgets[1]["steps"].is_null());
 
     let clean = String::from_utf8(sandbox.read("tiny.toml")).unwrap();
     let expected = sandbox.json("config tiny.toml");
@@ -129,16 +133,46 @@ fn bench_needs_no_data() {
     assert!(!sandbox.path("data").exists() && !sandbox.path("runs").exists());
 }
 
-/// The fixture is a run as release 0.1.0 stored it. It is never made again.
+/// The fixtures are runs as releases 0.1.0 and 0.3.0 stored them. They are never made again.
 #[test]
-fn a_run_of_format_1_opens_and_predicts_the_same() {
+fn the_runs_of_earlier_releases_open_and_predict_the_same() {
+    for (release, axes) in [("format1", "xy"), ("release-0.3", "xyc")] {
+        let sandbox = Sandbox::new();
+        sandbox.copy(&fixture(release), "old");
+        for (option, name) in [("", "latent.npy"), ("--fno", "fno.npy")] {
+            sandbox.text(&format!("rollout old/run --input old/start.npy --steps 3 --output {name} --set data.axes={axes} --set device=cpu {option}"));
+            let [actual, expected] = [name, &format!("old/{name}")].map(|name| sandbox.load(name).1);
+            let [actual, expected] = [actual, expected].map(|values| {
+                values.into_iter().map(|value| if value.is_nan() { 0.0 } else { value }).collect::<Vec<_>>()
+            });
+            assert!(relative_error(&actual, &expected) < 1e-4, "{release}: {name}");
+        }
+    }
+}
+
+#[test]
+fn a_stored_config_means_what_it_did_before_settings_were_added() {
     let sandbox = Sandbox::new();
-    for (option, expected) in [("", "latent.npy"), ("--fno", "fno.npy")] {
-        let mut command = sandbox
-            .command(&format!("rollout --steps 3 --output {expected} --set data.axes=xy --set device=cpu {option}"));
-        let output =
-            command.arg(fixture("format1/run")).arg("--input").arg(fixture("format1/start.npy")).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        assert!(relative_error(&sandbox.load(expected).1, &load(&fixture("format1").join(expected)).1) < 1e-4);
+    let printed = sandbox.text("config ns2d-quick");
+    let is_new = |line: &&str| ["means ", "block ", "large_scales "].iter().any(|key| line.starts_with(key));
+    sandbox.write("old.toml", printed.lines().filter(|line| !is_new(line)).collect::<Vec<_>>().join("\n"));
+    let config = sandbox.json("config old.toml");
+    assert!(config["autoencoder"]["means"] == false && config["propagator"]["block"] == "paper");
+    assert_eq!(config["propagator"]["train"]["large_scales"], 0.0);
+}
+
+#[test]
+fn every_command_has_an_example_and_is_completed() {
+    let sandbox = Sandbox::new();
+    let (help, script) = (sandbox.text("--help"), sandbox.text("completions bash"));
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    let commands: Vec<_> = listed.filter(|&command| command != "help").collect();
+    assert_eq!(commands.len(), 16);
+    for command in commands {
+        assert!(
+            sandbox.text(&format!("{command} --help")).contains(&format!("Example:\n  latentpde {command} "))
+                && script.contains(command)
+        );
     }
 }

@@ -1,6 +1,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use ndarray_npy::npy::header::{Header, Layout};
 use serde_json::Value;
@@ -63,26 +63,37 @@ impl Sandbox {
         fs::write(self.path(name), bytes).unwrap();
     }
 
-    /// A folder of fixtures.
-    pub fn copy_in(&self, source: &str, name: &str) {
-        fs::create_dir(self.path(name)).unwrap();
-        for entry in fixture(source).read_dir().unwrap().map(Result::unwrap) {
-            let [source, name] = [source, name].map(|folder| format!("{folder}/{}", entry.file_name().display()));
-            if entry.path().is_dir() {
-                self.copy_in(&source, &name)
-            } else {
-                self.write(&name, fs::read(entry.path()).unwrap())
-            }
+    /// A file or a folder.
+    pub fn copy(&self, source: &Path, name: &str) {
+        let Ok(entries) = source.read_dir() else {
+            fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+            return self.write(name, fs::read(source).unwrap());
+        };
+        for entry in entries.map(Result::unwrap) {
+            self.copy(&entry.path(), &format!("{name}/{}", entry.file_name().display()));
         }
     }
 
     /// Arguments are split at spaces, and `~` is a space within one.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_latentpde"));
+        self.through(&[], arguments)
+    }
+
+    /// The same, started by another program.
+    pub fn through(&self, launcher: &[&str], arguments: &str) -> Command {
+        let words = [launcher, &[env!("CARGO_BIN_EXE_latentpde")]].concat();
+        let mut command = Command::new(words[0]);
+        command.current_dir(self.0.path()).args(&words[1..]);
+        command.args(arguments.split_whitespace().map(|argument| argument.replace('~', " ")));
         command
-            .current_dir(self.0.path())
-            .args(arguments.split_whitespace().map(|argument| argument.replace('~', " ")));
-        command
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, name: &str, writer: &mut Child) {
+        while !self.path(name).exists() {
+            assert!(writer.try_wait().unwrap().is_none(), "{name} was never written");
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
     }
 
     /// The exit status, stdout and stderr.
@@ -132,6 +143,10 @@ impl Sandbox {
         tensors.sort_by(|a, b| a.0.cmp(&b.0));
         tensors.iter().flat_map(|(_, view)| bytemuck::pod_collect_to_vec::<u8, f32>(view.data())).collect()
     }
+}
+
+pub fn signal(process: u32, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
 }
 
 pub fn fixture(name: &str) -> PathBuf {

@@ -25,8 +25,8 @@ mod warp;
 mod winograd;
 
 pub use activation::Activate;
-pub use buffer::release_idle_buffers;
-use buffer::{Buffer, edit, floats};
+use buffer::{Buffer, floats};
+pub use buffer::{edit, release_idle_buffers};
 pub use cells::AddCells;
 pub use conv::Conv;
 pub use fold::Fold;

@@ -9,7 +9,7 @@ use super::{Buffer, task_len};
 use crate::ops::warp::{HEAD, Heads, REACH};
 
 #[derive(Debug)]
-pub struct Warp(pub(in crate::ops) Heads);
+pub struct Warp(pub Heads);
 
 /// The places in one sample, on a grid of `D` axes whose cells have `C` corners.
 struct Stencil<const D: usize, const C: usize> {

@@ -11,7 +11,7 @@ use crate::ops::autodiff::{InputGradient, Operation};
 use crate::ops::warp::{HEAD, Heads, REACH};
 
 #[derive(Debug)]
-pub struct Warp(pub(in crate::ops) Heads);
+pub struct Warp(pub Heads);
 
 /// A plane has a first axis of one cell, along which nothing moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

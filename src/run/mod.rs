@@ -1,19 +1,23 @@
-//! The run folder. Each stage keeps one self-describing file, which is replaced only by a finished successor.
+//! What a run stores. Each stage keeps one self-describing file, which is replaced only by a finished successor.
+
+mod curves;
+mod folder;
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+pub use folder::{RunFolder, State};
 
 use crate::config::{Config, Stage, Strategy};
 use crate::data::{Channels, Context as DataContext, Envelope, Layout, Normalisation, Scaling, Split};
-use crate::files;
 
 /// Files of every released version must stay readable: a new field of `Record` or `Config` needs a serde default.
 const FORMAT_VERSION: u64 = 1;
@@ -65,6 +69,14 @@ pub struct History {
     pub seconds: f64,
     /// The share of the budget that is spent.
     pub progress: f64,
+    /// Taken before the present budget, by a stage that is trained further.
+    #[serde(default)]
+    pub earlier_steps: usize,
+    #[serde(default)]
+    pub earlier_seconds: f64,
+    /// In seconds since 1970.
+    #[serde(default)]
+    pub began: f64,
     pub best_validation: Option<f64>,
     pub log: Vec<LogRow>,
 }
@@ -125,6 +137,20 @@ pub struct Array {
     pub values: Vec<f32>,
 }
 
+/// The error for a file of a later format, which is not damaged and must be left alone.
+#[derive(Debug)]
+struct Newer(u64);
+
+impl fmt::Display for Newer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it has format {}, which takes a newer latentpde", self.0)
+    }
+}
+
+fn checksum_of(record: &Value) -> String {
+    format!("{:016x}", xxh3_64(record.to_string().as_bytes()))
+}
+
 /// The contents of a stage's file.
 pub struct Saved {
     pub record: Record,
@@ -147,7 +173,8 @@ impl Saved {
         let views = self.arrays.iter().map(|array| {
             Ok((&array.name, TensorView::new(Dtype::F32, array.shape.clone(), bytemuck::cast_slice(&array.values))?))
         });
-        let metadata = json!({ "format": FORMAT_VERSION, "checksum": self.checksum(), "record": self.record });
+        let record = json!(self.record);
+        let metadata = json!({ "format": FORMAT_VERSION, "checksum": self.checksum(), "record_checksum": checksum_of(&record), "record": record });
         Ok(safetensors::serialize(
             views.collect::<Result<Vec<_>>>()?,
             Some(HashMap::from([("latentpde".into(), metadata.to_string())])),
@@ -162,11 +189,12 @@ impl Saved {
             .and_then(|entries| entries.get("latentpde"))
             .context("latentpde did not write it")?;
         let mut metadata: Value = serde_json::from_str(metadata).context("it is damaged")?;
-        ensure!(
-            metadata["format"] == FORMAT_VERSION,
-            "it has format {}, which takes a newer latentpde",
-            metadata["format"]
-        );
+        let format = metadata["format"].as_u64().context("it is damaged")?;
+        ensure!(format <= FORMAT_VERSION, Newer(format));
+        // Releases before 0.3 wrote none.
+        let is_intact =
+            metadata.get("record_checksum").is_none_or(|checksum| *checksum == checksum_of(&metadata["record"]));
+        ensure!(is_intact, "it is damaged: its record's checksum does not match");
         let arrays = SafeTensors::deserialize(bytes)?.tensors().into_iter();
         let arrays = arrays.map(|(name, view)| Array {
             name,
@@ -180,90 +208,5 @@ impl Saved {
         ensure!(metadata["checksum"] == saved.checksum(), "it is damaged: its checksum does not match");
         saved.record.config.check_limits().context("it is damaged")?;
         Ok(saved)
-    }
-}
-
-/// One of a stage's two files.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum State {
-    Finished,
-    Checkpoint,
-}
-
-pub struct RunFolder {
-    pub root: PathBuf,
-}
-
-impl RunFolder {
-    pub fn new(root: &Path) -> Self {
-        Self { root: root.into() }
-    }
-
-    pub fn path(&self, stage: Stage, state: State) -> PathBuf {
-        self.root.join(stage.key()).join(match state {
-            State::Finished => "weights.safetensors",
-            State::Checkpoint => "checkpoint.safetensors",
-        })
-    }
-
-    /// Where the scores and pictures go: those of the test split, or those of another source.
-    pub fn report(&self, source: Option<&Path>) -> PathBuf {
-        let report = self.root.join("report");
-        source
-            .and_then(Path::file_name)
-            .map_or_else(|| report.clone(), |name| report.join(name.to_string_lossy().replace(['*', '?'], "_")))
-    }
-
-    /// Keeps other processes from training in this folder until the result is dropped.
-    pub fn lock(&self) -> Result<File> {
-        files::open_locked(&self.root.join(".lock"), &self.root)
-    }
-
-    pub fn load(&self, stage: Stage, state: State) -> Result<Option<Saved>> {
-        let path = self.path(stage, state);
-        let read = || Saved::from_bytes(&std::fs::read(&path)?);
-        match path.exists().then(read).transpose() {
-            Ok(saved) => Ok(saved),
-            Err(error) => bail!(
-                "cannot read {}: {error:#}\nRestore it, or train it anew with `{} --overwrite`",
-                path.display(),
-                stage.command()
-            ),
-        }
-    }
-
-    pub fn save(&self, stage: Stage, state: State, saved: &Saved) -> Result<()> {
-        files::write_atomically(&self.path(stage, state), &saved.to_bytes()?)?;
-        // A finished stage keeps its log while a successor is in training.
-        if state == State::Finished || !self.path(stage, State::Finished).exists() {
-            let rows =
-                saved.record.history.log.iter().map(|LogRow { step, seconds, learning_rate, loss, validation }| {
-                    format!(
-                        "{step},{seconds:.2},{learning_rate:e},{loss:e},{}\n",
-                        validation.map(|value| format!("{value:e}")).unwrap_or_default()
-                    )
-                });
-            let log = String::from("step,seconds,learning_rate,loss,validation_rel_l2\n") + &rows.collect::<String>();
-            files::write_atomically(&self.log(stage), log.as_bytes())?;
-        }
-        match state {
-            State::Finished => files::remove_if_present(&self.path(stage, State::Checkpoint)),
-            State::Checkpoint => Ok(()),
-        }
-    }
-
-    pub fn remove(&self, stage: Stage) -> Result<()> {
-        [self.path(stage, State::Checkpoint), self.path(stage, State::Finished), self.log(stage)]
-            .iter()
-            .try_for_each(|path| files::remove_if_present(path))
-    }
-
-    /// For people to read and reuse. The stages' own files are what counts.
-    pub fn write_config(&self, config: &Config) -> Result<()> {
-        files::write_atomically(&self.root.join("config.toml"), toml::to_string(config)?.as_bytes())
-    }
-
-    fn log(&self, stage: Stage) -> PathBuf {
-        self.root.join(stage.key()).join("log.csv")
     }
 }
