@@ -32,7 +32,7 @@ impl Look {
                 let stride = grid.shape[axis + 1..].iter().product::<usize>() * channels;
                 // A sample of the pairs is enough, and keeps a survey quick. The odd step visits every place on a line.
                 let firsts = (channel..frame.len())
-                    .step_by((grid.cells() / 512 | 1) * channels)
+                    .step_by(((grid.cells() / 512) | 1) * channels)
                     .filter(|at| at / stride % len + 1 < *len);
                 for step in firsts.map(|at| f64::from(frame[at + stride] - frame[at])).filter(|step| !step.is_nan()) {
                     (squares, count) = (squares + step * step, count + 1.0);

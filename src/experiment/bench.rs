@@ -13,7 +13,7 @@ use crate::model::Model;
 use crate::ops::Inputs;
 use crate::progress::Progress;
 use crate::random::noise;
-use crate::train::Learner;
+use crate::train::{Learner, check_memory};
 use crate::{memory, random, ranks};
 
 /// Steps are timed until there are at least this many, over at least this long, after one to warm up.
@@ -46,7 +46,7 @@ impl Experiment {
         let (stated, network, begun) = (self.config.train(stage), self.network(stage)?, Instant::now());
         let batch = batch.unwrap_or(stated.batch);
         let settings = Train { batch, ..stated.clone() };
-        self.check_memory(stage, device)?;
+        check_memory(stage, &network, &settings, device)?;
         let mut random = random::generator(self.config.seed, "bench", 0);
 
         device.release_memory();

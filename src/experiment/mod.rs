@@ -8,6 +8,7 @@ mod inputs;
 mod inspect;
 mod rollout;
 mod scoring;
+mod session;
 mod stages;
 mod trained;
 mod trust;
@@ -16,23 +17,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::DecimalBytes;
 
 pub use bench::Timing;
 pub use compare::{Comparison, compare};
 pub use inspect::{ChannelSummary, Inspection};
 pub use rollout::RolloutRequest;
-pub use stages::Redo;
+pub use session::Redo;
 pub use trained::TrainedRun;
 
 use crate::config::{Assignment, Config, Overrides, Stage};
 use crate::data::{Clip, Dataset, Layout, Split, SymmetryGroup, Writer};
 use crate::device::Chosen;
-use crate::memory;
+
 use crate::model::Network;
 use crate::pde::Simulation;
 use crate::progress::Progress;
-use crate::train::passes_kept;
+use crate::train::check_memory;
 
 /// The complete settings, and the shape of the data that they are for, which need not exist yet.
 pub struct Experiment {
@@ -99,35 +99,11 @@ impl Experiment {
         Network::new(stage, &self.config, &self.layout, false)
     }
 
-    /// Refuses a step that cannot fit even one sample at a time, by a low estimate: the weights with their gradients
-    /// and averages, and the layers' outputs.
-    fn check_memory(&self, stage: Stage, device: &Chosen) -> Result<()> {
-        let (network, settings) = (self.network(stage)?, self.config.train(stage));
-        let outputs = network.activations
-            * (settings.micro_batch.unwrap_or(1).min(settings.batch) * passes_kept(&network, settings)) as f64;
-        let (weights, value) = (network.parameter_count() as f64, device.format.dtype().size() as f64);
-        let bytes = (16.0 * weights + 0.5 * value * outputs) as u64;
-        let (owner, memory) =
-            device.memory().map_or(("the machine", memory::total_bytes()), |memory| ("the GPU", memory));
-        ensure!(
-            bytes <= memory,
-            "a step of the {stage} needs over {}, and {owner} has {}; lower the network's size or {stage}.train.unroll",
-            DecimalBytes(bytes),
-            DecimalBytes(memory)
-        );
-        ensure!(
-            weights.max(network.widest) * 4.0 <= device.largest_buffer(),
-            "the {stage} needs a larger buffer than {} allows; lower the network's size, or use --set device=cpu",
-            device.name
-        );
-        Ok(())
-    }
-
     /// Everything that could stop a stage from training, short of the data's values.
     fn check(&self, stage: Stage, device: &Chosen) -> Result<()> {
         self.check_unroll(stage, &Split::new(&self.layout, &self.config.data, self.config.seed)?)?;
         SymmetryGroup::of(&self.layout)?;
-        self.check_memory(stage, device)
+        check_memory(stage, &*self.network(stage)?, self.config.train(stage), device)
     }
 
     fn check_unroll(&self, stage: Stage, split: &Split) -> Result<()> {

@@ -135,7 +135,7 @@ impl TrainedRun {
         let worst = ranked.into_iter().take(WORST_CASES).filter(|&index| index != typical);
         let mut page =
             Page::new(report, &self.folder.root, &reader.data.path, &self.trained_config(), self.histories())?;
-        for (index, kind) in [(typical, "typical")].into_iter().chain(worst.map(|index| (index, "among the worst"))) {
+        for (index, kind) in [(typical, "typical")].into_iter().chain(worst.map(|index| (index, "bad"))) {
             let filmstrip = self.filmstrip(reader, predictors, clips[index])?;
             if index == typical {
                 filmstrip.draw_strips(folder)?;

@@ -2,19 +2,17 @@
 
 use anyhow::{Result, ensure};
 
+use super::footprint::micro_batch;
 use super::large_scales::LargeScales;
 use super::objective;
 use crate::config::{Optimizer, Train};
 use crate::device::{Chosen, exhaustion};
-use crate::model::{Model, Network};
+use crate::model::Model;
 use crate::nn::{Parameter, Weights};
 use crate::ops::{Field, Inputs, Optimiser, Replay, Rule, Tally, UpdateSettings};
 use crate::progress::Progress;
 use crate::ranks;
 use crate::run::Array;
-
-/// With the buffers of reading and of validation.
-const PROGRAM_BYTES: u64 = 250_000_000;
 
 /// A model with its optimiser's state.
 pub struct Learner {
@@ -26,23 +24,6 @@ pub struct Learner {
     /// Into which a batch is cut.
     pub passes: usize,
     replay: Replay,
-}
-
-/// The most samples, of those that divide this rank's share of the batch, that one pass has room for.
-fn micro_batch(network: &Network, settings: &Train, device: &Chosen) -> usize {
-    let fitting = settings.micro_batch.unwrap_or_else(|| {
-        let kept = network.activations * objective::passes_kept(network, settings) as f64;
-        device.samples_fitting(network.parameter_count(), kept, network.widest)
-    });
-    let own = ranks::share_of(settings.batch).len();
-    (1..=fitting.min(own)).rev().find(|&samples| own.is_multiple_of(samples)).unwrap_or(1)
-}
-
-/// In bytes, roughly: the weights with their gradient and averages, the copies that saving takes, and one pass.
-pub fn memory_needed(network: &Network, settings: &Train, device: &Chosen) -> u64 {
-    let kept = network.activations
-        * (objective::passes_kept(network, settings) * micro_batch(network, settings, device)) as f64;
-    PROGRAM_BYTES + 4 * (13 * network.parameter_count() as u64 + (1.5 * kept) as u64)
 }
 
 impl Learner {

@@ -2,6 +2,7 @@
 
 mod clips;
 mod feeder;
+mod footprint;
 mod large_scales;
 mod latents;
 mod learner;
@@ -12,9 +13,10 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 
+pub use footprint::{check_memory, memory_needed};
 pub use latents::Latents;
-pub use learner::{Learner, memory_needed};
-pub use objective::passes_kept;
+pub use learner::Learner;
+
 pub use samples::{Frames, Samples};
 
 use self::feeder::Feeder;

@@ -48,11 +48,11 @@ fn a_start_unlike_the_training_data_is_named() {
     sandbox.save("own.npy", &WAVES, &array(WAVES, wave));
     sandbox.text("run own.toml");
     let shape = [1, 1, 18, 13, 2];
-    let changes: [(&dyn Fn(f32, usize) -> f32, Option<&str>); 4] = [
-        (&|value, _| 1.1 * value, None),
-        (&|value, _| value + 3.0, Some("the mean of c0")),
-        (&|value, _| 0.1 * value, Some("the standard deviation of c0")),
-        (&|value, x| if x % 2 == 0 { value } else { -value }, Some("the roughness of c0")),
+    let changes: [(fn(_, usize) -> f32, _); 4] = [
+        (|value, _| 1.1 * value, None),
+        (|value, _| value + 3.0, Some("the mean of c0")),
+        (|value, _| 0.1 * value, Some("the standard deviation of c0")),
+        (|value, x| if x % 2 == 0 { value } else { -value }, Some("the roughness of c0")),
     ];
     for (change, words) in changes {
         sandbox.save("start.npy", &shape, &array(shape, |[_, _, x, y, c]| change(wave([99, 0, x, y, c]), x)));

@@ -33,6 +33,7 @@ GRIDS = {(13, 18): "[wall,periodic]", (9, 6, 7): "[periodic,wall,periodic]"}
 def test_onnx_runtime_reproduces_rollout(latentpde, case, grid, context):
     data, (command, settings) = waves(3, grid), CASES[case]
     settings = [*SMALL, *settings, f"data.axes=ntc{'xyz'[: len(grid)]}", f"data.boundary={GRIDS[grid]}"]
+    settings += ["propagator.modes=[2,1,2]"] * (len(grid) == 3 and case != "autoregressive")
     inputs, given = {"fields": data[:, 0]}, []
     if context:
         data[:, :, 2] = data[:, :1, 2]

@@ -18,7 +18,7 @@ function summary() {
   const scores = ([name, model]) => {
     const until = (level) => {
       const steps = Object.values(model.channels).map((channel) => channel.decorrelation_step[level] ?? Infinity);
-      return Math.min(...steps) === Infinity ? "never" : `step ${Math.min(...steps)}`;
+      return Math.min(...steps) === Infinity ? "not reached" : `step ${Math.min(...steps)}`;
     };
     const cost = model.parameters ? [number(model.train_s), number(model.rollout_s), model.parameters.toLocaleString("en")] : ["", "", ""];
     return row("td", [name, ...[model.rel_l2, model.rel_l2_by_step.at(-1), model.vrmse].map((score) => number(score)), until("0.9"), until("0.8"), ...cost]);
