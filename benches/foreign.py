@@ -13,9 +13,9 @@ FRAMES = 31
 
 def kolmogorov(cells: int) -> tuple[Any, Any, int]:
     """The stepper from frame to frame, the source of starts, and the frames to drop."""
-    solver = exponax.stepper.KolmogorovFlowVorticity(2, 2 * np.pi, cells, 0.02, diffusivity=0.01)
+    solver = exponax.stepper.KolmogorovFlowVorticity(2, 2 * np.pi, cells, 0.01, diffusivity=0.01)
     starts = exponax.ic.RandomTruncatedFourierSeries(2, cutoff=5, max_one=True)
-    return exponax.RepeatedStepper(solver, 10), starts, 75
+    return exponax.RepeatedStepper(solver, 20), starts, 75
 
 
 def gray_scott(cells: int) -> tuple[Any, Any, int]:

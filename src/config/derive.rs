@@ -9,11 +9,11 @@ use crate::grid::{Boundary, Grid};
 impl Config {
     /// The defaults before the data's shape is known. The networks' sections are not to be relied on.
     pub fn placeholder(name: &str) -> Self {
-        Self::derived(name, &Grid { shape: vec![64; 2], boundary: vec![Boundary::Wall; 2] }, 1)
+        Self::derived(name, &Grid { shape: vec![64; 2], boundary: vec![Boundary::Wall; 2] }, 1, usize::MAX)
     }
 
-    /// The defaults for fields with `channels` on `grid`.
-    pub fn derived(name: &str, grid: &Grid, channels: usize) -> Self {
+    /// The defaults for fields with `channels` on `grid`, in training trajectories of `frames`.
+    pub fn derived(name: &str, grid: &Grid, channels: usize, frames: usize) -> Self {
         let (patch, levels) = compression(grid);
         let factors: Vec<usize> = patch.iter().map(|patch| patch << (levels - 1)).collect();
         let latent: Vec<usize> = grid.shape.iter().zip(&factors).map(|(len, &factor)| len.div_ceil(factor)).collect();
@@ -84,7 +84,8 @@ impl Config {
                 copies: 8,
                 train: Train {
                     minutes: Some(7.0),
-                    batch: batch(latent.iter().product(), 1 << 11),
+                    batch: batch(latent.iter().product(), 1 << 10),
+                    unroll: frames.saturating_sub(1).clamp(1, 2),
                     large_scales: 0.5,
 
                     muon_learning_rate: 8e-3,

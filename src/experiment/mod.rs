@@ -86,8 +86,10 @@ impl Request {
     }
 
     fn resolve_for(&self, layout: Layout, simulation: Option<Simulation>) -> Result<Experiment> {
+        let frames = Split::new(&layout, &self.config.data, self.config.seed)
+            .map_or(layout.frames, |split| Clip::longest(&split.train));
         let mut config =
-            self.overrides.apply_to(&Config::derived(&self.overrides.name, &layout.grid, layout.channels()))?;
+            self.overrides.apply_to(&Config::derived(&self.overrides.name, &layout.grid, layout.channels(), frames))?;
         config.generate = simulation.as_ref().map(|simulation| simulation.settings.clone());
         Ok(Experiment { config, layout, simulation })
     }

@@ -112,7 +112,7 @@ fn layout(grid: &Grid, channels: usize) -> Layout {
 }
 
 fn narrow_config(grid: &Grid, channels: usize) -> Config {
-    let mut config = Config::derived("", grid, channels);
+    let mut config = Config::derived("", grid, channels, 10);
     for side in [&mut config.autoencoder.encoder, &mut config.autoencoder.decoder] {
         side.widths.iter_mut().for_each(|width| *width = *width / 8 + 2);
     }

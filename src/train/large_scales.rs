@@ -52,7 +52,7 @@ mod tests {
     fn a_wave_is_divided_by_its_number() {
         let grid = Grid { shape: vec![20, 30], boundary: vec![Boundary::Periodic; 2] };
         let layout = Layout { fields: vec!["u".into(), "v".into()], grid: grid.clone(), ..Layout::default() };
-        let network = Network::new(Stage::Fno, &Config::derived("", &grid, 2), &layout, false).unwrap();
+        let network = Network::new(Stage::Fno, &Config::derived("", &grid, 2, 9), &layout, false).unwrap();
         let field = |[mean, long, oblique, short]: [f32; 4]| {
             let wave = |cell: usize, i: f32, j: f32| {
                 (TAU * (i * (cell / 30) as f32 / 20.0 + j * (cell % 30) as f32 / 30.0) + 1.0).sin()
