@@ -1,12 +1,18 @@
 #!/usr/bin/env bash
-# The comparisons of the paper's Figure 2, on the data and networks of ns2d-quick, in the working directory.
+# The comparisons of the paper's Figure 2, on the data of ns2d-quick with the paper's blocks, in the working directory.
 # Every model gets 2 minutes on one core, two at a time. Usage: benches/ablations.sh [BINARY]
-set -euo pipefail
+set -efuo pipefail
 binary=${1:-latentpde}
 
 two_stages="--set autoencoder.train.minutes=0.5 --set propagator.train.minutes=1.5"
 "$binary" generate ns2d-quick
-xargs -P 2 -L 1 "$binary" --set device=cpu --set threads=1 > /dev/null <<JOBS
+common=(
+  device=cpu threads=1 autoencoder.{means=false,latent_channels=8,encoder.blocks=1,{encoder,decoder}.widths=[64]}
+  autoencoder.train.{batch=16,learning_rate=2e-3} propagator.{block=paper,dilations=[1\,1],modes=4}
+  propagator.train.{unroll=2,large_scales=0,learning_rate=3e-3,muon_learning_rate=0.015}
+)
+mapfile -t sets < <(printf -- '--set=%s\n' "${common[@]}")
+sed "s/ns2d-quick/& ${sets[*]}/" <<JOBS | xargs -P 2 -L 1 "$binary" > /dev/null
 run ns2d-quick --set run=runs/base $two_stages --set autoencoder.variant=base
 run ns2d-quick --set run=runs/coarse-attn $two_stages --set autoencoder.variant=coarse-attn
 run ns2d-quick --set run=runs/full-fourier $two_stages --set autoencoder.variant=full-fourier

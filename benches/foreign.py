@@ -22,7 +22,7 @@ def gray_scott(cells: int) -> tuple[Any, Any, int]:
     solver = exponax.stepper.reaction.GrayScott(2, 1.0, cells, 2.0)
     blobs = exponax.ic.RandomGaussianBlobs(2, num_blobs=3, position_range=(0.1, 0.9), variance_range=(0.001, 0.004))
 
-    def starts(cells: int, key: Any) -> Any:
+    def starts(cells: int, key: jax.Array) -> jax.Array:
         blob = blobs(cells, key=key)
         return jax.numpy.concatenate([1 - blob / blob.max(), blob / blob.max()])
 

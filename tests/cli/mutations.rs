@@ -1,6 +1,7 @@
 //! Seeded damage to configs, data and checkpoints, under a cap on memory and time. `LATENTPDE_MUTATIONS` says how many.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -73,6 +74,7 @@ fn damaged_input_ends_in_a_result_or_a_clear_error() {
     sources
         .retain(|case| case["refuse"].is_null() && fixture("formats").join(case["source"].as_str().unwrap()).exists());
 
+    let results = [0; 3].map(AtomicUsize::new);
     let attempt = |seed: u64| {
         let (sandbox, random) = (Sandbox::new(), &mut ChaCha8Rng::seed_from_u64(seed));
         let (victim, header, arguments, sets) = match seed % 10 {
@@ -107,6 +109,8 @@ fn damaged_input_ends_in_a_result_or_a_clear_error() {
         std::fs::write(victim, bytes).unwrap();
         let output = sandbox.through(&CAPPED, &arguments).args(sets).output().unwrap();
         let (status, message) = (output.status.code(), String::from_utf8_lossy(&output.stderr));
+        results[[0, 0, 0, 1].get(seed as usize % 10).copied().unwrap_or(2)]
+            .fetch_add(usize::from(status == Some(0)), Relaxed);
         let is_clear = status == Some(1) && message.contains("error: ") && !message.contains("internal failure");
         (status != Some(0) && !is_clear).then(|| {
             format!("seed {seed}, {}, status {status:?}: {}", victim.display(), message.lines().last().unwrap_or(""))
@@ -114,5 +118,8 @@ fn damaged_input_ends_in_a_result_or_a_clear_error() {
     };
     let count = std::env::var("LATENTPDE_MUTATIONS").map_or(300, |count| count.parse().unwrap());
     let failures: Vec<String> = (0..count).into_par_iter().filter_map(attempt).collect();
+    // Were every attempt of a kind refused, it would not have reached the damage.
+    println!("results from configs, runs and data: {results:?}");
+    assert!(results.iter().all(|count| count.load(Relaxed) > 0));
     assert!(failures.is_empty(), "{} of {count}:\n{}", failures.len(), failures.join("\n"));
 }

@@ -52,7 +52,7 @@ fn any_number_of_ranks_makes_the_same_data_and_model() {
 #[test]
 fn a_dead_rank_ends_the_job_and_any_number_resumes_it() {
     let sandbox = Sandbox::new();
-    let run = "run tiny.toml --set propagator.train.minutes=0.05";
+    let run = "run tiny.toml --set propagator.train.minutes=0.1";
     let mut job = on_ranks(&sandbox, 2, run).stderr(Stdio::null()).spawn().unwrap();
     sandbox.wait_for("runs/tiny/propagator/checkpoint.safetensors", &mut job);
     let ranks = Command::new("pgrep").args(["-n", "-P", &job.id().to_string()]).output().unwrap().stdout;
