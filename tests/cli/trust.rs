@@ -48,7 +48,8 @@ fn a_start_unlike_the_training_data_is_named() {
     sandbox.save("own.npy", &WAVES, &array(WAVES, wave));
     sandbox.text("run own.toml");
     let shape = [1, 1, 18, 13, 2];
-    let changes: [(fn(_, usize) -> f32, _); 4] = [
+    type Change = fn(f32, usize) -> f32;
+    let changes: [(Change, _); 4] = [
         (|value, _| 1.1 * value, None),
         (|value, _| value + 3.0, Some("the mean of c0")),
         (|value, _| 0.1 * value, Some("the standard deviation of c0")),
