@@ -17,9 +17,10 @@ impl Experiment {
         stages.iter().try_for_each(|&stage| self.check(stage, device))?;
         self.generate_if_needed(redo.overwrite && !redo.further, progress)?;
         let session = Session::open(self, device, progress)?;
-        // A propagator is trained further on the autoencoder that it has.
-        let redo = |stage| if redo.further && stage == Stage::Autoencoder { Redo::default() } else { redo };
-        stages.iter().try_for_each(|&stage| session.train(stage, redo(stage)))
+        // A propagator is trained further on the autoencoder that it has, whatever that one's budget is now.
+        let has_autoencoder = RunFolder::new(&self.config.run).path(Stage::Autoencoder, State::Finished).exists();
+        let is_kept = |stage: Stage| redo.further && has_autoencoder && stage == Stage::Autoencoder;
+        stages.iter().filter(|&&stage| !is_kept(stage)).try_for_each(|&stage| session.train(stage, redo))
     }
 
     pub fn train_stage(&self, stage: Stage, redo: Redo, device: &Chosen, progress: &dyn Progress) -> Result<()> {

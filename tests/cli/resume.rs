@@ -147,7 +147,7 @@ fn a_finished_run_is_trained_further() {
     let sandbox = Sandbox::new();
     let first = sandbox.json("run tiny.toml --set autoencoder.train.steps=200");
     let autoencoder = sandbox.weights("runs/tiny", "autoencoder");
-    let further = "tiny.toml --further --set autoencoder.train.steps=200";
+    let further = "tiny.toml --further";
     sandbox.refuses(&format!("run {further} --set propagator.width=8"), &["propagator.width: 16 -> 8"]);
     sandbox.refuses(&format!("train-ae {further}"), &["would remove the propagator"]);
     let second = sandbox.json(&format!("run {further} --set propagator.train.steps=300"));
