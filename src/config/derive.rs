@@ -87,7 +87,6 @@ impl Config {
                     batch: batch(latent.iter().product(), 1 << 10),
                     unroll: frames.saturating_sub(1).clamp(1, 2),
                     large_scales: 0.5,
-
                     muon_learning_rate: 8e-3,
                     weight_decay: 0.01,
                     ..Train::default()

@@ -189,7 +189,7 @@ impl Saved {
             .and_then(|entries| entries.get("latentpde"))
             .context("latentpde did not write it")?;
         let mut metadata: Value = serde_json::from_str(metadata).context("it is damaged")?;
-        let format = metadata["format"].as_u64().context("it is damaged")?;
+        let format = metadata["format"].as_u64().filter(|&format| format > 0).context("it is damaged")?;
         ensure!(format <= FORMAT_VERSION, Newer(format));
         // Releases before 0.3 wrote none.
         let is_intact =
